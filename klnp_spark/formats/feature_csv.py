@@ -1,0 +1,103 @@
+"""Feature tables in CSV. The driver reads the layout once; executors parse any lines with it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from klnp_spark.errors import InputError
+from klnp_spark.formats.cells import trim, unguard
+from klnp_spark.formats.columns import one_chunk, require_column
+from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, whole_lines
+from klnp_spark.formats.csv_numbers import (
+    VECTOR,
+    column_type,
+    decimal_mark,
+    to_numbers,
+    to_vectors,
+)
+from klnp_spark.formats.csv_rows import read_rows
+from klnp_spark.formats.features import may_be_feature
+
+SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    """How to read one CSV file. Columns that cannot be features are strings in `schema`."""
+
+    schema: pa.Schema
+    sample: pa.Table
+    header: CsvHeader
+    decimal: str
+
+    def parse(self, lines: pa.Array, source: str) -> pa.Table:
+        """Whole lines, without terminators, from any part of the file, as a table of `schema`."""
+        lines = one_chunk(lines).cast(pa.large_binary())
+        above = [
+            start + line + end
+            for line in self.header.lines
+            for start in (b"", BOM.encode())
+            for end in (b"", b"\r")
+        ]
+        is_above = pc.is_in(lines, value_set=pa.array(above, lines.type))
+        if is_above.true_count or lines.null_count:
+            lines = lines.filter(pc.invert(is_above)).drop_null()
+        # An empty last line terminates the real one, which spares `read_rows` a copy.
+        lines = pa.concat_arrays([lines, pa.array([b""], lines.type)])
+        together = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+        body = pc.binary_join(together, pa.scalar(b"\n", lines.type))[0].as_py()
+        numbers = {field.name for field in self.schema if field.type == pa.float64()}
+        rows = read_rows(
+            body, self.header, source, line_breaks=False, numbers=numbers, decimal=self.decimal
+        )
+        return self._convert(rows, source)
+
+    def _convert(self, rows: pa.Table, source: str) -> pa.Table:
+        id_name = require_column(self.schema.names, "id", source)
+        ids = unguard(one_chunk(rows[id_name]))
+
+        def refuse(name: str, row: int, cause: str) -> InputError:
+            return InputError(f"{source}: in column {name!r}, id {ids[row].as_py()!r} has {cause}.")
+
+        columns = []
+        for field, chunks in zip(self.schema, rows.columns, strict=True):
+            cells = one_chunk(chunks)
+            if field.type == pa.string():
+                cells = ids if field.name == id_name else unguard(cells)
+            elif field.type == VECTOR:
+                cells = to_vectors(cells, partial(refuse, field.name))
+            elif cells.type != field.type:
+                cells = to_numbers(cells, self.decimal, partial(refuse, field.name))
+            columns.append(cells)
+        return pa.table(columns, schema=self.schema)
+
+
+def csv_layout(head: bytes, source: str, complete: bool) -> CsvLayout:
+    """The layout that a file's first bytes show. `complete` says that they are the whole file."""
+    lines = head if complete else whole_lines(head)
+    too_long = InputError(
+        f"{source}: no whole row fits in the first {len(head):,} bytes. Save the table as Parquet."
+    )
+    if not lines and not complete:
+        raise too_long
+    header = find_header(lines, source)
+    rows = read_rows(lines[header.size :], header, source, line_breaks=False)
+    if rows.num_rows == 0 and not complete:
+        raise too_long
+
+    cells = {name: trim(one_chunk(rows[name])) for name in header.named if may_be_feature(name)}
+    # A column that is empty so far may yet hold numbers, unless this is all of it.
+    undecided = pa.string() if complete and rows.num_rows else pa.float64()
+    types = {name: column_type(column, undecided) for name, column in cells.items()}
+    if VECTOR in types.values():
+        # Scalars beside vectors are ignored, so a bad cell among them must not stop the run.
+        types = {name: kind for name, kind in types.items() if kind == VECTOR}
+    schema = pa.schema([(name, types.get(name, pa.string())) for name in header.named])
+    numeric = [cells[name] for name, kind in types.items() if kind == pa.float64()]
+    decimal = decimal_mark(numeric, header.separator, source)
+    layout = CsvLayout(schema, rows, header, decimal)
+    # take, unlike slice, lets go of the other rows, which would travel with every pickled task.
+    first = rows.take(pa.array(range(min(SAMPLE_ROWS, rows.num_rows)), pa.int32()))
+    return replace(layout, sample=layout._convert(first, source))
