@@ -77,7 +77,7 @@ def _encode(column: pa.Array) -> pa.DictionaryArray:
 
 def _spelling(value: pa.Scalar) -> str:
     word = plain_name(str(value.as_py())).replace("−", "-") if value.is_valid else ""
-    return re.sub(r"(?<=\d)[.,]0*$", "", word)
+    return re.sub(r"(?<=\d)([.,]0*)?(e[-+]?0+)?$", "", word)  # 1.0, 1,0 and 1.0e+00 are 1
 
 
 def _pair(table: pa.Table, row: int) -> str:

@@ -1,6 +1,7 @@
 """Label and tag tables, from one Parquet or CSV file or from a folder's parts."""
 
 import difflib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO
@@ -58,7 +59,7 @@ def read_labels(files: Sequence[tuple[str, BinaryIO]], source: str) -> LabelTabl
 
     rows = settle_minus_one(pa.concat_tables(part.rows for part in parts), source)
     labels = LabelTable.from_long(rows, source)
-    _check_letter_case(labels.concepts, source)
+    _check_look_alikes(labels.concepts, source)
     notices = []
     if parts[0].tags:
         np.maximum(labels.matrix, 0, out=labels.matrix)
@@ -147,11 +148,14 @@ def _read_part(table: pa.Table, name: str) -> _Part:
     return _Part(name, pairs.append_column("label", [positive]), tags=True, unused=unused)
 
 
-def _check_letter_case(concepts: Sequence[str], source: str) -> None:
+def _check_look_alikes(concepts: Sequence[str], source: str) -> None:
     seen: dict[str, str] = {}
     for concept in concepts:
-        if (other := seen.setdefault(concept.casefold(), concept)) != concept:
+        look = unicodedata.normalize("NFKC", concept).casefold().strip()
+        if (other := seen.setdefault(look, concept)) != concept:
+            case = other.casefold() == concept.casefold()
+            difference = "letter case" if case else "spaces or the way a character is encoded"
             raise InputError(
-                f"{source}: the concepts {other!r} and {concept!r} differ only in letter case. "
+                f"{source}: the concepts {other!r} and {concept!r} differ only in {difference}. "
                 "Spell them the same way, or rename one."
             )

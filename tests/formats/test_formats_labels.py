@@ -45,6 +45,7 @@ def assert_clean(labels):
         ',id,concept,label,note\n0,7, "sky",1,"two\nlines"\n1,007,sky,0,\n2,007,car,1,\n',
         CLEAN + "7,sky,yes\n7,sky,\n",
         CLEAN + CLEAN,
+        CLEAN.replace(",1", ",1.000e+00").replace(",0", ",0E+00"),
     ],
 )
 def test_ways_to_save_one_table(text):
@@ -93,6 +94,7 @@ def test_ids_stay_text_and_sort_by_bytes():
         ([CLEAN, "id,concept,label\n8,sky,-1\n"], "ambiguous"),
         ([CLEAN + "8,sky,0.5\n"], "id '8' and concept 'sky' is '0.5'"),
         ([CLEAN + "8,Sky,1\n"], "'Sky' and 'sky' differ only in letter case"),
+        (["id,concept\na,caf\u00e9\nb,cafe\u0301\n"], "the way a character is encoded"),
         ([CLEAN + "8,,1\n"], "id '8' has no concept"),
         ([CLEAN + ",sky,1\n"], "after id '7' has no id"),
         ([CLEAN, "id,concept\n8,sky\n"], "part0 has a 'label' column and part1 has none"),
