@@ -16,6 +16,7 @@ from klnp_spark.labels import LabelTable
 
 TABLE = pa.table({"id": ["007", "é"], "x": [[0.5, -2.0], [1e-7, 3.0]]})
 AWKWARD = "'\"=+-@,;| \t\u00a0é01.e\\"
+NAMES = st.text(AWKWARD + "\r\n", min_size=1, max_size=4)
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
 
@@ -79,15 +80,12 @@ def test_a_bad_destination_is_refused_before_any_work(tmp_path, name, message):
 
 @seeded
 @given(
-    labels=st.dictionaries(
-        st.tuples(*[st.text(AWKWARD + "\r\n", min_size=1, max_size=4)] * 2),
-        st.integers(0, 1),
-        min_size=1,
-    ),
+    labels=st.dictionaries(NAMES, st.integers(0, 1), min_size=1),
+    concept=NAMES,  # only one, because look-alike concepts are refused
     format=st.sampled_from(["csv", "tsv", "parquet"]),
 )
-def test_labels_round_trip(tmp_path_factory, labels, format):
-    ids, concepts = zip(*labels, strict=True)
+def test_labels_round_trip(tmp_path_factory, labels, concept, format):
+    ids, concepts = list(labels), [concept] * len(labels)
     table = pa.table({"id": ids, "concept": concepts, "label": list(labels.values())})
     out = tmp_path_factory.getbasetemp() / "labels"
     write(table, out, format)
