@@ -1,0 +1,1 @@
+"""The maths, over NumPy arrays. Nothing here knows of Spark or of files."""

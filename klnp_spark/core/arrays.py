@@ -1,0 +1,37 @@
+"""Small array idioms that several modules share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def spans(total: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` that cover range(total)."""
+    for start in range(0, total, max(size, 1)):
+        yield slice(start, min(start + max(size, 1), total))
+
+
+def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct non-negative label, in order, with the ascending positions that hold it."""
+    if len(labels):
+        # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
+        order = np.argsort(labels.astype(np.min_scalar_type(labels.max())), kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            yield int(labels[rows[0]]), rows
+
+
+def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in `wanted` of the values that `ascending` holds, and their positions there."""
+    at = np.searchsorted(ascending, wanted)
+    inside = np.flatnonzero(at < len(ascending))
+    found = inside[ascending[at[inside]] == wanted[inside]]
+    return found, at[found]
+
+
+def uniform(numbers: np.ndarray) -> np.ndarray:
+    """A fixed pseudo-random value in [0, 1) for each integer, the same in any process."""
+    mixed = numbers.astype(np.uint64) + np.uint64(1)
+    for _ in range(3):
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(31)
+    return (mixed >> np.uint64(11)) / 2.0**53

@@ -1,0 +1,34 @@
+"""The one way that kernels are compiled, and where the compiled code is kept."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Reordering sums lets loops vectorise. Infinity keeps its meaning, unlike under full fastmath.
+_FAST_MATH = {"reassoc", "contract", "nsz"}
+
+
+def _ensure_cache_home() -> None:
+    """Give numba a cache when the package is zipped or read-only and so is the home folder."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=home).close()
+    except OSError:
+        spare = Path(tempfile.gettempdir(), f"klnp-cache-{os.getuid()}")
+        spare.mkdir(mode=0o700, exist_ok=True)
+        # The cache holds code, so a folder that another user made is never used.
+        ours = spare.lstat().st_uid == os.getuid()
+        os.environ["XDG_CACHE_HOME"] = str(spare) if ours else tempfile.mkdtemp(prefix="klnp-")
+
+
+_ensure_cache_home()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on first use, for one thread: Spark supplies the parallelism."""
+    return numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)

@@ -1,0 +1,138 @@
+"""Propagation within one block: x = free·(W x) + source, for every concept at once.
+
+W is (n, n + halo). The halo is the nodes of other blocks that this block's rows read; their values
+are given. A block with no halo is the whole problem.
+
+The stopping rule bounds the error, not the residual. I − W is an M-matrix, so the error is at most
+the largest residual times the longest expected walk before a label or the halo is met.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from klnp_spark.core.arrays import spans
+from klnp_spark.core.krylov import Scalars, Vectors
+from klnp_spark.core.lanes import LANES, spread_bits, sweep
+from klnp_spark.errors import ConvergenceError
+
+_PRODUCTS = 40_000  # in one solve of eight concepts
+_NARROW_PRODUCTS = 300  # float32 gives way to float64 if one pass needs more
+_NARROW_GAIN, _WIDE_GAIN = 2e-5, 1e-10  # the most that one pass can shrink a residual
+WALK_RESIDUAL = 0.25  # a walk's length is only needed to within this share
+
+
+@dataclass(frozen=True)
+class Solver:
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray  # float64
+    halo: int
+
+    @cached_property
+    def _narrow_data(self) -> np.ndarray:
+        return self.data.astype(np.float32)
+
+    def reach(self, own: np.ndarray, halo: np.ndarray) -> np.ndarray:
+        """Spread bit sets (uint64) from the columns to every row that has a path to them."""
+        bits = np.concatenate([own, halo])
+        spread_bits(self.indptr, self.indices, bits)
+        return bits[: len(own)]
+
+    def longest_walk(self, free: np.ndarray) -> np.ndarray:
+        """For each column of `free`, an upper bound on the expected steps among its free rows."""
+        halo = np.zeros((self.halo, free.shape[1]), np.float32)
+        steps = self.solve(free, free, halo, np.full(free.shape[1], WALK_RESIDUAL))
+        return np.maximum(steps.max(axis=0, initial=0), 1) / (1 - WALK_RESIDUAL)
+
+    def solve(
+        self, free: np.ndarray, source: np.ndarray | None, halo: np.ndarray, residual: np.ndarray
+    ) -> np.ndarray:
+        """(n, concepts) float32 values whose float64 residual was within `residual` per concept.
+
+        `free` is boolean, and a free row must have a path to a row that is not, or to the halo.
+        """
+        out = np.empty(free.shape, np.float32)
+        for lanes in spans(free.shape[1], LANES):
+            x = np.zeros((len(free) + self.halo, LANES))
+            x[len(free) :] = _lanes(halo, lanes)
+            given = np.zeros((0, LANES)) if source is None else _lanes(source, lanes, np.float64)
+            target = _lanes(residual[None], lanes, np.float64)[0]
+            self._refine(_lanes(free, lanes), given, x, target)
+            out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
+        return out
+
+    def _refine(
+        self, free: np.ndarray, source: np.ndarray, x: np.ndarray, target: np.ndarray
+    ) -> None:
+        """Correct x in float32 passes, checked in float64, and in float64 if those stall."""
+        own, residual = x[: len(free)], np.empty(free.shape)
+        if len(source):
+            own += np.where(free, 0, source)
+        wide, spent, before = False, 0, np.full(LANES, np.inf)
+        while True:
+            sweep(self.indptr, self.indices, self.data, free, source, x, residual, False)
+            residual -= own
+            size = _largest(residual)
+            open_ = ~(size <= target)
+            if not open_.any():
+                return
+            if spent > _PRODUCTS or not np.isfinite(size).all():
+                raise ConvergenceError(
+                    f"Propagation did not converge: after {spent} products the residual is "
+                    f"{size[open_].max():.1e}, and {target[open_].min():.1e} is needed. Give more "
+                    "labels, or raise graph.k, graph.ridge or propagation.tolerance."
+                )
+            wide |= bool((size > before / 2)[open_].any())
+            before, unit = size, np.where(open_, size, np.inf)
+            gain = np.maximum(0.2 * target / unit, _WIDE_GAIN if wide else _NARROW_GAIN)
+            scaled = (residual / unit).astype(np.float64 if wide else np.float32)
+            limit = _PRODUCTS // 4 if wide else _NARROW_PRODUCTS
+            correction, products = self._correct(free, scaled, gain, limit)
+            wide |= products >= limit
+            spent += products + 10
+            own += correction * size
+
+    def _correct(
+        self, free: np.ndarray, residual: np.ndarray, gain: np.ndarray, limit: int
+    ) -> tuple[np.ndarray, int]:
+        """BiCGSTAB on (I − W)·e = residual, preconditioned by symmetric Gauss-Seidel."""
+        data = self.data if residual.dtype == np.float64 else self._narrow_data
+        work = np.zeros((len(free) + self.halo, LANES), residual.dtype)
+        product = work[: len(free)]
+
+        def smooth(source: np.ndarray) -> None:
+            for backward in False, True:
+                sweep(self.indptr, self.indices, data, free, source, work, work, backward)
+
+        smooth(residual)
+        vectors, scalars, step = Vectors.start(product.copy()), Scalars(LANES), None
+        shadow = np.random.default_rng(0).random(residual.shape, residual.dtype)
+        products = 0
+        while scalars.active.any() and products < limit:
+            operand = vectors.operand(step)
+            product[:] = operand
+            smooth(residual[:0])
+            np.subtract(operand, product, out=product)
+            step = scalars.steer(vectors.sums(shadow, product), gain)
+            vectors.advance(step, product)
+            products += 1
+        # A last smoothing leaves the rough part of the error, which shows most in a residual, out.
+        product[:] = np.nan_to_num(vectors.x, copy=False, posinf=0, neginf=0)
+        smooth(residual)
+        return product, products
+
+
+def _lanes(array: np.ndarray, lanes: slice, dtype: type | None = None) -> np.ndarray:
+    """Some columns of `array`, padded with zeros to LANES."""
+    out = np.zeros((len(array), LANES), dtype or array.dtype)
+    out[:, : lanes.stop - lanes.start] = array[:, lanes]
+    return out
+
+
+def _largest(array: np.ndarray) -> np.ndarray:
+    """Each lane's largest magnitude. NumPy reduces long rows far faster than rows of eight."""
+    whole = len(array) // 128 * 128
+    folded = np.abs(array[:whole]).reshape(-1, 128 * LANES).max(axis=0, initial=0)
+    return np.abs(np.vstack([folded.reshape(-1, LANES), array[whole:]])).max(axis=0)

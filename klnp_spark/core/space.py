@@ -1,0 +1,84 @@
+"""How a view's raw vectors are scaled before distances are taken."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from klnp_spark.core.arrays import spans
+
+# A column this many times wider than the median one is taken to be in other units.
+MIXED_UNITS = 100.0
+
+
+@dataclass(frozen=True)
+class Space:
+    """A point x sits at (x − mean)·scale.
+
+    `scale` includes `unit`, a power of two that brings distances near 1, so that float32 neither
+    overflows nor underflows and equal distances stay equal.
+    """
+
+    mean: np.ndarray
+    scale: np.ndarray
+    unit: float
+    standardised: bool
+
+    def embed(self, points: np.ndarray) -> np.ndarray:
+        placed = points - self.mean
+        placed *= self.scale
+        return placed
+
+
+def moments(points: np.ndarray) -> dict[str, np.ndarray]:
+    """Per-column statistics of (n, d) points, one row for each slice of them."""
+    parts = [points[rows] for rows in spans(len(points), 2**19 // points.shape[1])]
+    return {
+        "count": np.array([len(part) for part in parts]),
+        "mean": np.array([part.mean(axis=0, dtype=np.float64) for part in parts]),
+        "variance": np.array([part.var(axis=0, dtype=np.float64) for part in parts]),
+        "low": np.array([part.min(axis=0) for part in parts], np.float64),
+        "high": np.array([part.max(axis=0) for part in parts], np.float64),
+    }
+
+
+def pool(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The one row of statistics for all the points that `parts` describe."""
+    count, mean, variance, low, high = (
+        np.concatenate([part[name] for part in parts])
+        for name in ("count", "mean", "variance", "low", "high")
+    )
+    centre = np.average(mean, axis=0, weights=count)
+    return {
+        "count": count.sum(keepdims=True),
+        "mean": centre[None],
+        "variance": np.average(variance + (mean - centre) ** 2, axis=0, weights=count)[None],
+        "low": low.min(axis=0, keepdims=True),
+        "high": high.max(axis=0, keepdims=True),
+    }
+
+
+def fit_space(pooled: dict[str, np.ndarray], scaling: str) -> Space:
+    """The space for `features.scale` = auto, none or standard. Constant columns are left out."""
+    varies = pooled["high"][0] > pooled["low"][0]
+    spread = np.sqrt(pooled["variance"][0])
+    varies &= spread > 0
+    if not varies.any():
+        return Space(pooled["mean"][0], np.zeros_like(spread), 1.0, scaling == "standard")
+    mixed = spread[varies].max() > MIXED_UNITS * np.median(spread[varies])
+    standardised = scaling == "standard" or (scaling == "auto" and bool(mixed))
+    scale = varies.astype(np.float64)
+    if standardised:
+        # Rounding hides the order in which blocks were summed, so any blocking gives one scale.
+        fraction, exponent = np.frexp(1 / spread[varies])
+        scale[varies] = np.ldexp(np.round(fraction * 2.0**32), exponent - 32)
+    unit = 2.0 ** -np.round(np.log2(np.linalg.norm(spread * scale)) + 0.123)
+    return Space(pooled["mean"][0], scale * unit, float(unit), standardised)
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(m, n) squared distances by one matrix product, for rough work such as choosing cells."""
+    distances = first @ (-2 * second).T
+    distances += np.einsum("ij,ij->i", first, first)[:, None]
+    distances += np.einsum("ij,ij->i", second, second)
+    return distances
