@@ -35,3 +35,15 @@ def uniform(numbers: np.ndarray) -> np.ndarray:
         mixed *= np.uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> np.uint64(31)
     return (mixed >> np.uint64(11)) / 2.0**53
+
+
+def pack_bits(flags: np.ndarray) -> np.ndarray:
+    """One uint64 for each row of at most 64 booleans."""
+    packed = np.zeros((len(flags), 8), np.uint8)
+    packed[:, : -(-flags.shape[1] // 8)] = np.packbits(flags, axis=1, bitorder="little")
+    return packed.view("<u8").ravel()
+
+
+def unpack_bits(bits: np.ndarray, count: int) -> np.ndarray:
+    octets = np.ascontiguousarray(bits, "<u8").view(np.uint8).reshape(-1, 8)
+    return np.unpackbits(octets, axis=1, count=count, bitorder="little").view(bool)

@@ -54,7 +54,9 @@ class Cells:
         out = np.empty((len(points), min(count, last - first)), np.int32)
         if out.size:
             space = self.space
-            _rank(points, space.mean, space.scale, self.centres, self.nearby, cell, first, last, out)
+            _rank(
+                points, space.mean, space.scale, self.centres, self.nearby, cell, first, last, out
+            )
         return out
 
 

@@ -33,7 +33,9 @@ def _row_sum(_: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any) -> 
             weight = builder.load(builder.gep(weights, [edge.index]))
             weight = context.cast(builder, weight, data.dtype, x.dtype)
             spread = builder.insert_element(vector(None), weight, lane[0])
-            spread = builder.shuffle_vector(spread, spread, ir.VectorType(lane[0].type, LANES)(None))
+            spread = builder.shuffle_vector(
+                spread, spread, ir.VectorType(lane[0].type, LANES)(None)
+            )
             row = builder.gep(builder.bitcast(rows, vector.as_pointer()), [column])
             term = builder.fmul(spread, builder.load(row, align=4), flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)

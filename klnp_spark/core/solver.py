@@ -49,12 +49,14 @@ class Solver:
     def solve(
         self, free: np.ndarray, source: np.ndarray | None, halo: np.ndarray, residual: np.ndarray
     ) -> np.ndarray:
-        """(n, concepts) float32 values whose float64 residual was within `residual` per concept.
+        """(n, concepts) values whose residual is within `residual`, which is per concept.
 
         `free` is boolean, and a free row must have a path to a row that is not, or to the halo.
         """
-        out = np.empty(free.shape, np.float32)
+        out = np.zeros(free.shape)
         for lanes in spans(free.shape[1], LANES):
+            if np.isinf(residual[lanes]).all():
+                continue
             x = np.zeros((len(free) + self.halo, LANES))
             x[len(free) :] = _lanes(halo, lanes)
             given = np.zeros((0, LANES)) if source is None else _lanes(source, lanes, np.float64)

@@ -1,0 +1,3 @@
+from klnp_spark.cli import main
+
+main()

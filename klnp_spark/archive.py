@@ -1,0 +1,188 @@
+"""`Archive`: every command as a method. Heavy libraries load only when a method needs them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from klnp_spark.errors import ArchiveError, InputError
+from klnp_spark.progress import Progress
+from klnp_spark.status import describe
+from klnp_spark.store.files import Location, locate, user_files
+from klnp_spark.store.manifest import Manifest, read_manifest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import SparkSession
+
+    from klnp_spark.evaluation import Evaluation
+    from klnp_spark.labels import LabelTable
+
+PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+
+class Archive:
+    """A folder of shots, graphs, labels and scores, at a local path or a Hadoop URI.
+
+    Without `spark`, the running session is used, or one is started when it is first needed, on
+    `master` and with `spark_properties`. With `verbose`, progress goes to standard error.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        spark: "SparkSession | None" = None,
+        *,
+        master: str | None = None,
+        spark_properties: Mapping[str, str] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.path = os.fspath(path)
+        self._spark, self._start, self._verbose = spark, (master, spark_properties or {}), verbose
+
+    @classmethod
+    def open(cls, path: PathLike, spark: "SparkSession | None" = None, **options: Any) -> "Archive":
+        """An archive that exists. `Archive(path)` also stands for one that `annotate` will make."""
+        archive = cls(path, spark, **options)
+        archive._manifest()
+        return archive
+
+    def annotate(
+        self,
+        input: PathLike | None = None,
+        labels: PathLike | None = None,
+        *,
+        concepts: Sequence[str] | None = None,
+        views: Sequence[str] | None = None,
+        method: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Take in features and labels, and rank every shot, doing only the work that is missing.
+
+        Settings, such as {"graph.k": 20}, are kept for later runs. The result is `status()`, with
+        the run's `notices` and the stages that it `reused`.
+        """
+        from klnp_spark.labels import LabelTable
+        from klnp_spark.settings import Settings
+        from klnp_spark.spark import pipeline
+        from klnp_spark.spark.job import Job
+        from klnp_spark.spark.sources import Source
+        from klnp_spark.store.writer import writing
+
+        named = {"concepts": concepts, "views": views, "method": method}
+        changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+        Settings().updated(changes)  # refuse a mistake before anything is read or made
+        progress = Progress(self._verbose)
+        source = None if input is None else Source(self._locate(input))
+        given = LabelTable.empty() if labels is None else self._read_labels(labels)
+        for notice in given.notices:
+            progress.notice(notice)
+        with writing(self._root) as writer:
+            chosen = Settings().updated(writer.manifest.settings).updated(changes)
+            job = Job(self._session, writer, chosen, progress)
+            manifest = pipeline.annotate(job, source, given, str(labels))
+        return describe(self._root, manifest) | {"notices": progress.notices, "reused": job.reused}
+
+    def status(self) -> dict[str, Any]:
+        """What the archive holds, as JSON values."""
+        return self._read(lambda manifest: describe(self._root, manifest))
+
+    def table(self, name: str, top: int | None = 2000) -> "pa.Table":
+        """A whole table in memory: scores, ranking, graph, labels, features or shots.
+
+        `top` is how many shots of each concept `ranking` lists, and None means all.
+        """
+        import pyarrow as pa
+
+        from klnp_spark.tables import Tables
+
+        def read(manifest: Manifest) -> "pa.Table":
+            schema, batches = Tables(self._root, manifest, top).stream(name)
+            return pa.Table.from_batches(batches, schema)
+
+        return self._read(read)
+
+    def export(
+        self, table: str, out: PathLike, format: str | None = None, top: int | None = 2000
+    ) -> int:
+        """Stream a table to a local Parquet, CSV or TSV file, and return its number of rows."""
+        from klnp_spark.formats.writers import write_table
+        from klnp_spark.tables import Tables
+
+        if "://" in os.fspath(out):
+            raise InputError(f"{out}: exports go to a local file. Copy it to the URI afterwards.")
+
+        def write(manifest: Manifest) -> int:
+            schema, batches = Tables(self._root, manifest, top).stream(table)
+            return write_table(batches, schema, Path(out), format)
+
+        return self._read(write)
+
+    def evaluate(
+        self,
+        truth: PathLike,
+        cutoff: int | None = 2000,
+        denominator: str = "capped",
+        judged_only: bool = False,
+    ) -> "Evaluation":
+        """Average precision over the unlabelled shots, against a table of labels or tags.
+
+        A shot that the truth leaves out counts as not relevant, or with `judged_only` is skipped.
+        """
+        from klnp_spark.evaluation import evaluate
+        from klnp_spark.tables import Tables
+
+        arguments = self._read_labels(truth), str(truth), cutoff, denominator, judged_only
+        return self._read(
+            lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
+        )
+
+    def _session(self) -> "SparkSession":
+        from klnp_spark.spark.session import start_spark
+
+        return self._spark or start_spark(*self._start)
+
+    def _locate(self, path: PathLike) -> Location:
+        try:
+            return locate(path, self._session)
+        except OSError as error:
+            raise InputError(f"{path} cannot be reached: {error.strerror}") from None
+
+    @cached_property
+    def _root(self) -> Location:
+        return self._locate(self.path)
+
+    def _read_labels(self, path: PathLike) -> "LabelTable":
+        from klnp_spark.formats.labels import read_labels
+
+        location = self._locate(path)
+        try:
+            with ExitStack() as opened:
+                files = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
+                return read_labels(files, str(location))
+        except OSError as error:
+            raise InputError(f"{location} cannot be read: {error.strerror}.") from None
+
+    def _manifest(self) -> Manifest:
+        try:
+            manifest = read_manifest(self._root)
+        except OSError as error:
+            raise ArchiveError(f"{self._root} cannot be read: {error.strerror}.") from None
+        if manifest is None:
+            raise ArchiveError(
+                f"There is no finished archive at {self._root}. Make one with `klnp annotate`."
+            )
+        return manifest
+
+    def _read(self, read: Callable[[Manifest], Result]) -> Result:
+        """Read one state. If a writer publishes and clears that state away meanwhile, read again."""
+        while True:
+            manifest = self._manifest()
+            try:
+                return read(manifest)
+            except ArchiveError:
+                if self._manifest().version == manifest.version:
+                    raise

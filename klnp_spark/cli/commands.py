@@ -1,0 +1,160 @@
+"""The commands and their options. Each is a few lines around a method of `Archive`."""
+
+import json
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from klnp_spark.archive import Archive
+from klnp_spark.cli import report
+from klnp_spark.errors import SettingsError
+
+app = typer.Typer(
+    help="Rank every shot of an archive by concept, from a few labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Folder = Annotated[str, Argument(metavar="ARCHIVE", help="A local folder or a Hadoop URI.")]
+Master = Annotated[str | None, Option(help="The Spark master. The default is this machine.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting or a spark.* property. Repeatable."),
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class Denominator(StrEnum):
+    capped = "capped"
+    relevant = "relevant"
+
+
+def _archive(
+    folder: str, master: str | None, config: Path | None, changes: list[str] | None
+) -> tuple[Archive, dict[str, Any]]:
+    """The archive, with the Spark properties among the options, and the other settings."""
+    values: dict[str, Any] = {}
+    if config:
+        from klnp_spark.settings import read_config
+
+        values = read_config(config)
+    for change in changes or []:
+        name, equals, value = change.partition("=")
+        if not equals:
+            raise SettingsError(f"--set takes KEY=VALUE, such as graph.k=20, not {change!r}.")
+        values[name.strip()] = value.strip()
+    properties = {
+        name: value if isinstance(value := values.pop(name), str) else json.dumps(value)
+        for name in list(values)
+        if name.startswith("spark.")
+    }
+    return Archive(folder, master=master, spark_properties=properties, verbose=True), values
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        str | None, Argument(metavar="[ARCHIVE]", help="Where to keep the archive, if anywhere.")
+    ] = None,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Rank 1,797 handwritten digits from five examples of each, and measure the result."""
+    from klnp_spark.demo import write_demo_input
+
+    with tempfile.TemporaryDirectory(prefix="klnp-demo-") as scratch:
+        archive, settings = _archive(folder or f"{scratch}/archive", master, config, changes)
+        features, labels, truth = write_demo_input(Path(scratch))
+        report.run(archive.annotate(features, labels, settings=settings))
+        report.evaluation(archive.evaluate(truth))
+
+
+@app.command()
+def annotate(
+    folder: Folder,
+    input: Annotated[
+        str | None, Option(metavar="PATH", help="Features: Parquet or CSV, a file or a folder.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="PATH", help="A table of id, concept and label, or of tags.")
+    ] = None,
+    concepts: Annotated[
+        str | None, Option(metavar="A,B", help="Rank only these concepts. '' means all.")
+    ] = None,
+    views: Annotated[
+        str | None, Option(metavar="A,B", help="Use only these views. '' means all.")
+    ] = None,
+    method: Annotated[str | None, Option(help="How to rank.")] = None,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Take in features and labels, and rank every shot. Only missing work is done."""
+    archive, settings = _archive(folder, master, config, changes)
+    result = archive.annotate(
+        input, labels, concepts=concepts, views=views, method=method, settings=settings
+    )
+    (report.as_json if as_json else report.run)(result)
+
+
+@app.command()
+def status(
+    folder: Folder,
+    as_json: Json = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Say what an archive holds."""
+    result = _archive(folder, master, config, changes)[0].status()
+    (report.as_json if as_json else report.status)(result)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    table: Annotated[str, Argument(help="scores, ranking, graph, labels, features or shots.")],
+    out: Annotated[str, Option(metavar="FILE", help="Its extension picks the format.")],
+    format: Annotated[str | None, Option(help="parquet, csv or tsv.")] = None,
+    top: Annotated[int, Option(min=0, help="Shots a concept in `ranking`. 0 means all.")] = 2000,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Write one of an archive's tables to a file."""
+    rows = _archive(folder, master, config, changes)[0].export(table, out, format, top or None)
+    typer.echo(f"Wrote {rows:,} rows to {out}.", err=True)
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    truth: Annotated[str, Option(metavar="PATH", help="A table of labels or tags.")],
+    cutoff: Annotated[int, Option(min=0, help="Shots a concept that count. 0 means all.")] = 2000,
+    denominator: Annotated[
+        Denominator, Option(help="capped is TRECVID's, and relevant is trec_eval's.")
+    ] = Denominator.capped,
+    judged_only: Annotated[
+        bool, Option("--judged-only", help="Skip shots that the truth leaves out.")
+    ] = False,
+    as_json: Json = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Measure average precision over the unlabelled shots."""
+    archive = _archive(folder, master, config, changes)[0]
+    result = archive.evaluate(truth, cutoff or None, denominator.value, judged_only)
+    if as_json:
+        report.as_json(result.as_json())
+    else:
+        report.evaluation(result)

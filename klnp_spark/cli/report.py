@@ -1,0 +1,109 @@
+"""Results as people read them, on standard output."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    from klnp_spark.evaluation import Evaluation
+
+_SHOWN = 3  # top shots of each concept
+
+
+def as_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def run(result: dict[str, Any]) -> None:
+    """The end of a run: the best shots of each concept, and where the time went."""
+    _holdings(result)
+    seconds = result["seconds"]
+    spent = ", ".join(f"{stage} {time:.1f}" for stage, time in seconds.items())
+    _say(f"Took {sum(seconds.values()):.1f} s: {spent}." if seconds else "Already up to date.")
+    if seconds and result["reused"]:
+        _say(f"Reused: {', '.join(result['reused'])}.")
+
+
+def status(result: dict[str, Any]) -> None:
+    _holdings(result)
+    _say("Settings:")
+    for name, value in result["settings"].items():
+        listed = isinstance(value, list) and (",".join(value) or "all")
+        _say(f"  {name} = {listed or ('auto' if value is None else value)}")
+    if result["damaged"]:
+        _say(f"Damaged: {', '.join(result['damaged'])}. `klnp annotate` computes them again.")
+
+
+def evaluation(result: "Evaluation") -> None:
+    rows = ((name, f"{result.relevant[name]:,}", f"{ap:.4f}") for name, ap in result.ap.items())
+    _table(["concept", ">relevant", ">AP"], rows)
+    depth = f"top {result.cutoff:,}" if result.cutoff else "whole ranking of"
+    divisor = {"capped": "min(relevant, cut-off), as TRECVID", "relevant": "relevant, as trec_eval"}
+    _say(
+        f"MAP {result.map:.4f} ({depth} unlabelled shots; divided by {divisor[result.denominator]})"
+    )
+    if result.unjudged and not result.judged_only:
+        _say(
+            f"The truth leaves out up to {result.unjudged:,} shots, which count as not relevant. "
+            "--judged-only skips them."
+        )
+
+
+def _holdings(result: dict[str, Any]) -> None:
+    _say(f"{result['archive']}: {result['shots']:,} shots, {result['labels']:,} labels")
+    views = [
+        (
+            name,
+            f"{view['dimensions']:,}",
+            f"{result['shots'] - view['nodes']:,}",
+            "standard" if view["standardised"] else "none",
+            str(view["blocks"]),
+            f"approximate, recall {view['recall']:.3f}" if view["probes"] else "exact",
+        )
+        for name, view in result["views"].items()
+    ]
+    _table(["view", ">dimensions", ">copies", "scaling", ">blocks", "search"], views)
+    concepts = [
+        (
+            name,
+            f"{concept['positives']:,}",
+            f"{concept['negatives']:,}",
+            ", ".join(f"{shot['id']} ({shot['score']:.2f})" for shot in concept["top"][:_SHOWN])
+            or ("every shot is labelled" if concept["positives"] else "no positives: not ranked"),
+        )
+        for name, concept in result["concepts"].items()
+    ]
+    if concepts:
+        _table(["concept", ">yes", ">no", "top unlabelled shots"], concepts)
+
+
+def _console() -> Console:
+    # Users' names are never markup, and a pipe is not wrapped at 80 columns.
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 400
+    return console
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _say(text: str) -> None:
+    _console().print(_printable(text), soft_wrap=True)
+
+
+def _table(headers: list[str], rows: Iterable[Iterable[str]]) -> None:
+    """A header that starts with > is aligned to the right."""
+    columns = (
+        Column(name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold")
+        for name in headers
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    _console().print(table)

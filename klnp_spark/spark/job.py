@@ -1,0 +1,116 @@
+"""What every stage works with: Spark, the archive, the settings and the size of a block."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from klnp_spark.progress import Progress
+from klnp_spark.settings import Settings
+from klnp_spark.spark.blocks import Blocks, Notes
+from klnp_spark.store.files import Location
+from klnp_spark.store.stage import Stage, digest
+from klnp_spark.store.writer import Writer
+
+_COPIES = 6  # a task holds about this many blocks' worth at its peak
+
+
+class Job:
+    def __init__(
+        self,
+        session: Callable[[], SparkSession],
+        writer: Writer,
+        settings: Settings,
+        progress: Progress,
+    ) -> None:
+        self._session = session
+        self.writer, self.settings, self.progress = writer, settings, progress
+        self.stages: dict[str, Stage] = {}
+        self.reused: list[str] = []
+        self._scratch: list[Location] = []
+        self._pins, self._pinned = ExitStack(), dict[str, DataFrame]()
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """Spark starts on first use, so a run with nothing to do never waits for it."""
+        with self.progress.stage("spark"):
+            return Blocks(self._session(), self.progress)
+
+    @cached_property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+        cpus = float(self.blocks.context.getConf().get("spark.task.cpus", "1"))
+        return max(1, int(self.blocks.context.defaultParallelism / cpus))
+
+    @cached_property
+    def block_bytes(self) -> int:
+        if (chosen := self.settings.memory.block_mb) is not None:
+            return int(chosen * 2**20)
+        return min(max(self._task_memory() // _COPIES, 16 * 2**20), 256 * 2**20)
+
+    def _task_memory(self) -> int:
+        """The bytes that one task's Python worker can count on."""
+        context = self.blocks.context
+        conf = context._jsc.sc().conf()
+
+        def size(name: str, default: str) -> int:
+            return conf.getSizeAsMb(name, default) * 2**20 if conf.contains(name) else 0
+
+        if context.master.startswith("local") and not context.master.startswith("local-cluster"):
+            return (size("spark.driver.memory", "1g") or 2**30) // self.slots
+        memory = size("spark.executor.memory", "1g") or 2**30
+        if context.master.startswith(("yarn", "k8s")):
+            # Their containers are killed past the heap plus this overhead, where Python lives.
+            usual = "0.4" if context.master.startswith("k8s") else "0.1"
+            factor = float(conf.get("spark.executor.memoryOverheadFactor", usual))
+            memory = size("spark.executor.memoryOverhead", "0") or int(memory * factor)
+        memory = size("spark.executor.pyspark.memory", "0") or memory
+        executors = max(1, context._jsc.sc().getExecutorMemoryStatus().size() - 1)
+        cores = int(conf.get("spark.executor.cores", "0"))
+        tasks = cores / float(conf.get("spark.task.cpus", "1")) or self.slots / executors
+        return int(memory / max(1, tasks))
+
+    def stage(
+        self, name: str, made_from: Any, build: Callable[[Location], dict[str, Any]]
+    ) -> Stage:
+        """The stage made from these things: the stored one if it is whole, or else a new one."""
+        key = digest(name, made_from)
+        stage = self.writer.find(name, key)
+        if stage is None:
+            with self.working(name):
+                stage = self.writer.make(name, key, build)
+        else:
+            self.reused.append(name)
+        self.stages[name] = stage
+        return stage
+
+    @contextmanager
+    def working(self, name: str) -> Iterator[None]:
+        """Time some Spark work, and free its caches, broadcasts and scratch files afterwards."""
+        with self.blocks.scope(), self.progress.stage(name):
+            yield
+            self.discard(*self._scratch)
+
+    @contextmanager
+    def keeping_pins(self) -> Iterator[None]:
+        """Let several stages share what `pin_once` has pinned."""
+        with self._pins:
+            yield
+        self._pinned.clear()
+
+    def pin_once(self, name: str, messages: DataFrame, blocks: int) -> DataFrame:
+        if name not in self._pinned:
+            self._pinned[name] = self.blocks.pin(messages, blocks, self._pins)
+        return self._pinned[name]
+
+    def scratch(self, messages: DataFrame) -> tuple[Stage, Notes]:
+        """Store an intermediate result. Unlike a cache, it outlives an executor."""
+        self._scratch.append(self.writer.scratch())
+        return self.blocks.write(messages, self._scratch[-1])
+
+    def discard(self, *folders: Location) -> None:
+        for folder in folders:
+            folder.delete()
+            self._scratch.remove(folder)

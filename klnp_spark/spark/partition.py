@@ -1,0 +1,161 @@
+"""The `cells` and `nodes` stages: each view's shots, copies merged, in blocks by locality."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from klnp_spark.core.arrays import uniform
+from klnp_spark.core.cells import train_cells
+from klnp_spark.core.copies import find_leaders, typical_distance
+from klnp_spark.core.keys import CELL_BITS, cell_of, make_keys, rows_of, shot_of
+from klnp_spark.core.space import fit_space, pool
+from klnp_spark.settings import Settings
+from klnp_spark.spark.ingest import first_numbers, view_kind
+from klnp_spark.spark.job import Job
+from klnp_spark.spark.layout import View, cell_rows, read_views, view_of
+from klnp_spark.spark.task import Inbox, Note, Output, scatter
+from klnp_spark.store.files import Location
+from klnp_spark.store.messages import Message, Rows, join, take
+from klnp_spark.store.stage import Stage
+
+_CELL_ROWS = 160  # smaller cells need fewer distances, and make for less efficient products
+_SAMPLE_PER_CELL, _LEAST_PER_CELL = 16, 6
+_SAMPLE_VALUES = 2**26  # past this the sample stops growing, and cells grow instead
+_WORTH_A_CORE = 50_000  # rows; sharing out fewer costs more in shuffles than it gains
+QUERIES = 1000  # nodes on which recall is measured
+
+
+class _Plan(NamedTuple):
+    name: str
+    share: float  # of the shots, sampled to train the cells
+    block_rows: int
+    cores: int
+
+
+def partition(job: Job, shots: Stage, names: list[str]) -> tuple[Stage, Stage]:
+    settings = job.settings
+    made_from = [
+        shots.info["content"], names, settings.features.scale, settings.graph.copy_radius,
+        settings.memory.block_mb, _list_bytes(settings),
+    ]  # fmt: skip
+    cells = job.stage("cells", made_from, partial(_build_cells, job, shots, names))
+    return cells, job.stage("nodes", cells.identity, partial(_build_nodes, job, shots, cells))
+
+
+def is_query(key: np.ndarray, share: float) -> np.ndarray:
+    return uniform(shot_of(key) + 2**40) < share
+
+
+def _list_bytes(settings: Settings) -> int:
+    """Room for a row's neighbours and their distances, in steps so that most k share a layout."""
+    return 16 * max(32, 1 << (settings.graph.k - 1).bit_length())
+
+
+def _build_cells(job: Job, shots: Stage, names: list[str], folder: Location) -> dict[str, Any]:
+    count, plans = shots.info["count"], []
+    for name in names:
+        view = shots.info["views"][name]
+        row_bytes = max(view["width"] * view["bytes"], _list_bytes(job.settings))
+        block_rows = max(4, job.block_bytes // row_bytes)
+        wanted = _SAMPLE_PER_CELL * count / min(_CELL_ROWS, block_rows / 2)
+        most = max(_SAMPLE_VALUES / view["width"], 32 * count / block_rows)
+        share = min(1.0, max(4096, min(wanted, most)) / count)
+        plans.append(_Plan(name, share, block_rows, -(-job.slots // len(names))))
+    blocks = job.blocks
+    kinds = [kind for name in names for kind in (view_kind(name), f"moments:{view_kind(name)}")]
+    stored = blocks.read(shots, *kinds)
+    sampled = blocks.step(stored, _sample, plans=plans, first=first_numbers(shots))
+    trained = blocks.step(
+        blocks.deliver(sampled, len(plans)), _train, plans=plans, settings=job.settings
+    )
+    return {"views": dict(blocks.write(trained, folder)[1]["view"])}
+
+
+def _sample(inbox: Inbox, plans: list[_Plan], first: np.ndarray) -> Output:
+    shot = np.arange(*first[inbox.block : inbox.block + 2])
+    stored = inbox.gather()
+    for at, plan in enumerate(plans):
+        rows = stored[view_kind(plan.name)] | {"shot": shot}
+        yield Message(at, "sample", take(rows, np.flatnonzero(uniform(shot) < plan.share)))
+        yield Message(at, "moments", stored[f"moments:{view_kind(plan.name)}"])
+
+
+def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
+    plan, received = plans[inbox.block], inbox.gather()
+    space = fit_space(pool([received["moments"]]), settings.features.scale)
+    sample = received.pop("sample")["point"]  # in id order, as blocks and their parts are
+    copies, radius = np.ones(len(sample)), 0.0
+    for near in False, True:
+        if near:
+            radius = settings.graph.copy_radius * typical_distance(sample, space)
+        copies = np.bincount(find_leaders(sample, space, radius), copies, len(sample))
+        if not copies.all():
+            sample, copies = sample[copies > 0], copies[copies > 0]
+    # A row met several times stands for one node; a row met once stands for many like it.
+    weight = np.where(copies > 1, 1, 1 / plan.share)
+    nodes = weight.sum()
+    count = min(nodes / _CELL_ROWS, len(sample) / _LEAST_PER_CELL)
+    count = int(np.clip(count, 2 * nodes / plan.block_rows, 2 ** (CELL_BITS - 1)))
+    cells = train_cells(sample, space, max(count, 1))
+    size = np.bincount(cells.assign(sample), weight, len(cells))
+    blocks = max(np.ceil(nodes / plan.block_rows), min(plan.cores, nodes // _WORTH_A_CORE))
+    middle = (np.cumsum(size) - size / 2) / nodes * blocks
+    block = np.unique(np.minimum(middle, blocks - 1).astype(int), return_inverse=True)[1]
+    for kind, rows in cell_rows(cells, block).items():
+        yield Message(inbox.block, kind, rows)
+    info = {
+        "blocks": int(block.max()) + 1,
+        "cells": len(cells),
+        "unit": space.unit,
+        "standardised": space.standardised,
+        "copy_radius": radius,
+        "query_share": min(1.0, QUERIES / nodes),
+    }
+    yield Note("view", (plan.name, info))
+
+
+def _build_nodes(job: Job, shots: Stage, cells: Stage, folder: Location) -> dict[str, Any]:
+    views, blocks = read_views(cells), job.blocks
+    shared, count = blocks.share(views), views[-1].blocks.stop
+    stored = blocks.read(shots, *(view_kind(view.name) for view in views))
+    routed = blocks.step(stored, _route, views=shared, first=first_numbers(shots))
+    shares = [info["query_share"] for info in cells.info["views"].values()]
+    built = blocks.step(blocks.deliver(routed, count), _settle, views=shared, shares=shares)
+    sizes = dict(blocks.write(built, folder)[1]["size"])
+    return {"sizes": {view.name: [sizes.get(b, 0) for b in view.blocks] for view in views}}
+
+
+def _route(inbox: Inbox, views: list[View], first: np.ndarray) -> Output:
+    """Merge copies before they travel, so that a million of them cannot swamp one block."""
+    shot = np.arange(*first[inbox.block : inbox.block + 2])
+    stored = inbox.gather()
+    for view in views:
+        points = stored.pop(view_kind(view.name))["point"]
+        leader = find_leaders(points, view.cells.space, view.copy_radius)
+        leads = leader == np.arange(len(leader))
+        if not leads.all():
+            points = points[leads]
+        key = np.zeros(len(leads), np.int64)
+        key[leads] = make_keys(shot[leads], view.cells.assign(points))
+        copies = {"shot": shot[~leads], "key": key[leader[~leads]]}
+        yield from scatter("nodes", view.block_of(key[leads]), {"key": key[leads], "point": points})
+        yield from scatter("copies", view.block_of(copies["key"]), copies)
+
+
+def _settle(inbox: Inbox, views: list[View], shares: list[float]) -> Output:
+    """Merge the copies that came from different blocks, and sort the nodes by cell."""
+    (at, view), received = view_of(views, inbox.block), inbox.gather()
+    nodes = received.pop("nodes")  # in key order, as senders and their parts are
+    key = nodes["key"]
+    leader = find_leaders(nodes["point"], view.cells.space, view.copy_radius)
+    leads = leader == np.arange(len(leader))
+    copies: list[Rows] = [{"shot": shot_of(key[~leads]), "key": key[leader[~leads]]}]
+    if earlier := received.get("copies"):
+        copies.append(earlier | {"key": key[leader[rows_of(key, earlier["key"])]]})
+    kept = np.flatnonzero(leads)
+    nodes = take(nodes, kept[np.argsort(cell_of(key[kept]), kind="stable")])
+    yield Note("size", (inbox.block, len(kept)))
+    yield Message(inbox.block, "nodes", nodes)
+    yield Message(inbox.block, "copies", join(copies))
+    yield Message(at, "queries", take(nodes, np.flatnonzero(is_query(nodes["key"], shares[at]))))

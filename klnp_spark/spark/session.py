@@ -1,0 +1,189 @@
+"""Starting Spark quietly, and turning its failures into messages."""
+
+import atexit
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from klnp_spark import errors
+from klnp_spark.errors import ArchiveError, KlnpError, PlatformError
+
+# Arrays travel as large binary records that do not compress.
+_DEFAULTS = {
+    "spark.app.name": "klnp",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.shuffle.compress": "false",
+    "spark.shuffle.spill.compress": "false",
+    "spark.broadcast.compress": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    "spark.buffer.size": str(2**20),
+}
+# In local mode the JVM only passes bytes along, so a quick start matters more than peak speed.
+_LOCAL_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -Xmn192m -Xms320m"
+_JAVA_NEEDED = 17
+
+
+def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -> SparkSession:
+    """The running session, or a new one: spark-submit's if that launched us, else a local one."""
+    if SparkContext._active_spark_context is not None:
+        return SparkSession.builder.getOrCreate()
+    given = {**properties, **({"spark.master": master} if master else {})}
+    with spark_failures():
+        if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+            _launch_jvm(given)
+        SparkContext._ensure_initialized()
+        conf = SparkConf().setAll(list(given.items()))
+        for name, value in _DEFAULTS.items():
+            conf.setIfMissing(name, value)
+        conf.setIfMissing("spark.log.level", "ERROR")
+        return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _launch_jvm(given: dict[str, str]) -> None:
+    properties = {"spark.log.level": "WARN"}
+    master = given.get("spark.master", "local[*]")
+    if master.startswith("local"):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        asked = re.match(r"local\[(\d+)", master)
+        slots = int(asked[1]) if asked else _cores_that_fit()
+        properties |= {
+            "spark.master": master.replace("*", str(slots)),
+            "spark.ui.enabled": "false",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.memory": f"{min(768 * max(slots, 2), _memory_mb() // 3)}m",
+            "spark.driver.extraJavaOptions": _LOCAL_JAVA,
+            "spark.python.unix.domain.socket.enabled": str(len(tempfile.gettempdir()) < 50).lower(),
+        }
+        given.pop("spark.master", None)
+    # The JVM inherits its output streams for good, so point them at a log while it starts.
+    descriptor, log = tempfile.mkstemp(prefix="klnp-spark-", suffix=".log")
+    atexit.register(lambda: _Log.wanted or Path(log).unlink(missing_ok=True))
+    _Log.path = log
+    saved = os.dup(1), os.dup(2)
+    try:
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
+        SparkContext._ensure_initialized(conf=SparkConf().setAll([*(properties | given).items()]))
+    except PySparkException:
+        check_java()  # only now, as asking Java its version takes a while
+        raise
+    finally:
+        for stream, original in enumerate(saved, 1):
+            os.dup2(original, stream)
+            os.close(original)
+        os.close(descriptor)
+
+
+class _Log:
+    """The JVM's output, which is deleted at exit unless an error has pointed to it."""
+
+    path: str | None = None
+    wanted = False
+
+
+def _memory_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+
+
+def _cores_that_fit() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(usable or 1, _memory_mb() // 1536))
+
+
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    version = re.search(r'version "(?:1\.)?(\d+)', said)
+    if version and int(version[1]) >= _JAVA_NEEDED:
+        return
+    found = f"{java} is Java {version[1]}" if version else "none was found"
+    install = "sudo apt-get install default-jre-headless"
+    if sys.platform == "darwin":
+        install = "brew install --cask temurin@21"
+    elif shutil.which("dnf"):
+        install = "sudo dnf install java-21-openjdk-headless"
+    where = f" JAVA_HOME is {home}; point it at the new Java, or unset it." if home else ""
+    raise PlatformError(
+        f"Spark needs Java {_JAVA_NEEDED} or later, and {found}.{where} To install it:\n  {install}"
+    ) from None
+
+
+def smuggle(error: KlnpError) -> RuntimeError:
+    """Wrap a task's error so that `spark_failures` can pick it out of Spark's stack traces."""
+    return RuntimeError(json.dumps({"klnp": [type(error).__name__, str(error)]}))
+
+
+_REMEDIES: list[tuple[str, type[KlnpError], str]] = [
+    (
+        r"No space left on device|Disk quota exceeded|QuotaExceededException|File too large",
+        ArchiveError,
+        "A disk is full: the archive's, or Spark's own (spark.local.dir). The archive keeps its "
+        "last published state. Free some space and run the same command again.",
+    ),
+    (
+        r"No module named '[\w.]+'",
+        PlatformError,
+        "The executors' Python lacks klnp-spark or a library that it needs ({found}). Ship them "
+        "with --py-files and --archives, as docs/cluster.md shows.",
+    ),
+    (
+        r"OutOfMemoryError|MemoryError|exceeding physical memory|OOMKilled",
+        PlatformError,
+        "Memory ran out ({found}). Lower memory.block_mb or give Spark more, and run the same "
+        "command again.",
+    ),
+    (
+        r"(?<=while reading file )\S+/stages/\S+\.parquet",
+        ArchiveError,
+        "The archive is damaged: {found} cannot be read. Delete that file if it is there, and run "
+        "`klnp annotate` on the archive to compute it again.",
+    ),
+    (
+        r"(?<=while reading file )\S+\w",
+        errors.InputError,
+        "{found} cannot be read. It is damaged, or its columns differ from the other files'.",
+    ),
+]
+
+
+@contextmanager
+def spark_failures() -> Iterator[None]:
+    """Raise a KlnpError that names the cause in place of a JVM trace."""
+    try:
+        yield
+    except (Py4JError, PySparkException, ConnectionError) as error:
+        raise _explain(error) from error
+
+
+def _explain(error: Exception) -> KlnpError:
+    try:
+        text = str(error) + (getattr(error, "getStackTrace", str)() or "")
+    except (Py4JError, ConnectionError):
+        text = "the JVM has stopped"
+    if smuggled := re.search(r'\{"klnp": \[".*\]\}', text):
+        kind, message = json.loads(smuggled[0])["klnp"]
+        return getattr(errors, kind)(message)
+    for pattern, error_type, remedy in _REMEDIES:
+        if found := re.search(pattern, text):
+            return error_type(remedy.format(found=found[0]))
+    causes = re.findall(r"^(?:: |Caused by: )?[\w.]*(?:Error|Exception): .*", text, re.MULTILINE)
+    cause = causes[-1].removeprefix(": ") if causes else text.strip().partition("\n")[0]
+    _Log.wanted = True
+    log = f" Its log is {_Log.path}." if _Log.path else ""
+    return PlatformError(
+        f"Spark failed: {cause[:600].rstrip('.')}.{log} Finished stages are kept, so the same "
+        "command goes on from there."
+    )

@@ -1,0 +1,151 @@
+"""One task's share of a propagation: some rows of one view's W, for one group of concepts.
+
+Scores are solved for as differences from each concept's base rate. Nodes with no path to a label
+then stay at exactly zero, which is the base rate: unreached, and neither positive nor negative.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from klnp_spark.core.arrays import pack_bits, unpack_bits
+from klnp_spark.core.keys import cell_of, members, rows_of
+from klnp_spark.core.solver import Solver
+from klnp_spark.core.traps import bypass_traps
+from klnp_spark.spark.labelling import Known
+from klnp_spark.spark.task import Output, scatter
+from klnp_spark.store.messages import Rows
+
+SEEDED_ALPHA = 0.95  # how much of a walk survives each step, for concepts ranked from seeds
+
+
+@dataclass(frozen=True)
+class Group:
+    """At most 64 concepts that are solved together."""
+
+    number: int
+    columns: np.ndarray  # in the label matrix
+    alpha: float
+    base: np.ndarray  # each concept's score where nothing is known
+    mask: np.ndarray  # concepts labelled on the same shots share a number here
+    tolerance: float
+
+    @cached_property
+    def first_of_mask(self) -> np.ndarray:
+        return np.unique(self.mask, return_index=True)[1]
+
+
+@dataclass(frozen=True)
+class Share:
+    view: int
+    group: Group
+    owner: np.ndarray  # the task that solves each cell's rows
+
+
+@dataclass(frozen=True)
+class System:
+    """`parts` are what `assemble` gives, and can be stored as messages."""
+
+    group: Group
+    parts: dict[str, Rows]
+
+    @cached_property
+    def solver(self) -> Solver:
+        degree, edges = self.parts["rows"]["degree"], self.parts["edges"]
+        indptr = np.cumulative_sum(degree, dtype=np.int32, include_initial=True)
+        return Solver(indptr, edges["column"], edges["weight"], len(self.parts["halo"]["key"]))
+
+    def __len__(self) -> int:
+        return len(self.parts["rows"]["key"])
+
+    @property
+    def anchors(self) -> np.ndarray:
+        """For each row, a bit for each concept that has a label or a seed there."""
+        bits = np.zeros(len(self), np.uint64)
+        bits[self.parts["given"]["row"]] = self.parts["given"]["anchored"]
+        return bits
+
+    def free(self, reached: np.ndarray) -> np.ndarray:
+        """(n, concepts) the rows to solve for: reached, and not clamped."""
+        bits = reached.copy()
+        bits[self.parts["given"]["row"]] &= ~self.parts["given"]["clamped"]
+        return unpack_bits(bits, len(self.group.columns))
+
+    def solve(
+        self, reached: np.ndarray, halo: np.ndarray, error: np.ndarray | float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(n, concepts) values within `error` for these `halo` values, and the longest walks."""
+        free, group = self.free(reached), self.group
+        source = np.zeros(free.shape)
+        source[self.parts["given"]["row"]] = self.parts["given"]["source"]
+        walk = self.solver.longest_walk(free[:, group.first_of_mask])[group.mask]
+        return self.solver.solve(free, source, halo, error / walk), walk
+
+    def send_scores(
+        self, values: np.ndarray, reached: np.ndarray, first: np.ndarray, groups: int
+    ) -> Output:
+        """Give every shot its node's score, addressed to its block of shots and this group."""
+        shot, row = members(self.parts["rows"]["key"], self.parts["copies"])
+        block = np.searchsorted(first, shot, side="right") - 1
+        score = (values + self.group.base).astype(np.float32)
+        rows = {"row": shot - first[block], "score": score[row], "reached": reached[row]}
+        yield from scatter("scores", block * groups + self.group.number, rows)
+
+
+def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> System:
+    """Number the columns of these rows of W: own nodes first, then the halo by its owner."""
+    key, group = stored["weights"]["key"], share.group
+    neighbour, weight = (stored["weights"][name] for name in ("neighbour", "weight"))
+    read = neighbour.flatten().to_numpy()
+    halo = np.sort(pd.unique(read[share.owner[cell_of(read)] != task]))
+    halo = halo[np.argsort(share.owner[cell_of(halo)], kind="stable")]
+    columns = rows_of(np.concatenate([key, halo]), read)
+    matrix = sparse.csr_array(
+        (weight.flatten().to_numpy().astype(np.float64), columns, neighbour.offsets.to_numpy()),
+        shape=(len(key), len(key) + len(halo)),
+        copy=True,
+    )
+    # float32 weights sum to 1 only roughly, and a long walk would magnify the difference.
+    matrix.data *= group.alpha / np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    given = _given(key, stored["copies"], share, known)
+    moving = np.ones(len(key), bool)
+    moving[given["row"][unpack_bits(given["clamped"], len(group.columns)).all(axis=1)]] = False
+    matrix.data *= np.repeat(moving, np.diff(matrix.indptr))
+    matrix.eliminate_zeros()
+    if group.alpha == 1:
+        moving[given["row"][given["clamped"] > 0]] = False
+        matrix = bypass_traps(matrix, moving)
+    parts = {
+        "rows": {"key": key, "degree": np.diff(matrix.indptr)},
+        "edges": {"column": matrix.indices.astype(np.int32), "weight": matrix.data},
+        "halo": {"key": halo},
+        "given": given,
+        "copies": stored["copies"],
+    }
+    return System(group, parts)
+
+
+def _given(key: np.ndarray, copies: Rows, share: Share, known: Known) -> Rows:
+    """The rows with a label or a seed: the source term of each, and which concepts clamp it."""
+    group = share.group
+    labelled = known.of_nodes(key, copies, group.columns)
+    seeded = {}
+    for lane, column in enumerate(group.columns.tolist()):
+        if seeds := known.seeds.get(column, {}).get(share.view):
+            at = rows_of(key, seeds["key"])
+            seeded[lane] = at[at >= 0], seeds["weight"][at >= 0]
+    row = np.unique(np.concatenate([labelled["row"], *(at for at, _ in seeded.values())]))
+    value = np.full((len(row), len(group.columns)), np.nan)
+    value[np.searchsorted(row, labelled["row"])] = labelled["value"]
+    clamped, source = ~np.isnan(value), np.zeros(value.shape)
+    for lane, (at, weight) in seeded.items():
+        np.maximum.at(source[:, lane], np.searchsorted(row, at), (1 - group.alpha) * weight)
+    return {
+        "row": row,
+        "source": np.where(clamped, value - group.base, source),
+        "clamped": pack_bits(clamped),
+        "anchored": pack_bits(clamped | (source > 0)),
+    }

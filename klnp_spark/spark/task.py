@@ -1,0 +1,114 @@
+"""What runs inside a task: a step reads its inbox, and yields messages and notes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pyspark import Accumulator, Broadcast, TaskContext
+from threadpoolctl import threadpool_limits
+
+from klnp_spark.core.arrays import groups
+from klnp_spark.errors import KlnpError
+from klnp_spark.spark.session import smuggle
+from klnp_spark.store.messages import PART_BYTES, Message, Record, Rows, pack, take, unpack
+
+
+class Note(NamedTuple):
+    """A small result for the driver."""
+
+    kind: str
+    value: Any
+
+
+Output = Iterator[Message | Note]
+Step = Callable[..., Iterable[Message | Note]]
+
+
+class Inbox:
+    """One block's records, in the order of the DataFrames that they came from."""
+
+    def __init__(self, records: Iterator[Record]) -> None:
+        self._records = records
+        self._next = next(records, None)
+        self.block = -1 if self._next is None else self._next.block
+
+    def stream(self, *kinds: str, turn: int | None = None) -> Iterator[Record]:
+        """The records at the front, for as long as they are of these kinds and this turn.
+
+        No kinds means any.
+        """
+        while record := self._next:
+            if (kinds and record.kind not in kinds) or turn not in (None, record.turn):
+                return
+            if record.block != self.block:
+                raise RuntimeError(f"blocks {self.block} and {record.block} share a partition")
+            self._next = next(self._records, None)
+            yield record
+
+    def gather(self, *kinds: str, turn: int | None = None) -> dict[str, Rows]:
+        """The same records, joined by kind. A kind with no records is left out."""
+        by_kind = defaultdict(list)
+        for record in self.stream(*kinds, turn=turn):
+            by_kind[record.kind].append(record)
+        return {kind: unpack(by_kind.pop(kind)) for kind in list(by_kind)}
+
+
+def scatter(kind: str, blocks: np.ndarray, rows: Rows, turn: int = 0) -> Iterator[Message]:
+    """Send each row to its own block."""
+    for block, chosen in groups(blocks):
+        yield Message(block, kind, take(rows, chosen), turn)
+
+
+class Task(NamedTuple):
+    """A step with its arguments, as sent to the executors."""
+
+    step: Step
+    arguments: dict[str, Any]
+    notes: Accumulator
+    serial: int
+
+    def on_messages(self, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        """The pandas UDF."""
+        rows = (
+            row for frame in frames for row in zip(*map(frame.get, Record._fields), strict=True)
+        )
+        inbox = Inbox(map(Record._make, rows))
+        if inbox.block >= 0:
+            yield from self.run(inbox, inbox.block)
+        for _ in rows:  # Spark reuses a worker only if it has read all its input
+            pass
+
+    def run(self, source: Any, origin: int) -> Iterator[pd.DataFrame]:
+        context = TaskContext.get()
+        _limit_threads(max(1, int(context.cpus())) if context else 1)
+        arguments = {
+            name: value.value if isinstance(value, Broadcast) else value
+            for name, value in self.arguments.items()
+        }
+        batch, size, part, noted = [], 0, count(), count()
+        try:
+            for item in self.step(source, **arguments):
+                if isinstance(item, Note):
+                    # The key makes a retried task's notes replace the first attempt's.
+                    self.notes.add({(self.serial, origin, next(noted)): item})
+                    continue
+                for data in pack(item.rows):
+                    batch.append(Record(item.block, origin, item.kind, item.turn, next(part), data))
+                    size += len(data)
+                    if size >= PART_BYTES * 0.9:
+                        yield pd.DataFrame(batch, columns=Record._fields)
+                        batch, size = [], 0
+        except KlnpError as error:
+            raise smuggle(error) from None
+        if batch:
+            yield pd.DataFrame(batch, columns=Record._fields)
+
+
+@cache
+def _limit_threads(cpus: int) -> None:
+    """Spark sets OMP_NUM_THREADS, but a stray OPENBLAS_NUM_THREADS would overrule it."""
+    threadpool_limits(cpus)

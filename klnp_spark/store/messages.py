@@ -1,0 +1,91 @@
+"""Messages: the one form in which arrays are stored, and travel between blocks.
+
+A message is a set of named arrays with the same number of rows, addressed to a block. In a
+DataFrame or a Parquet file it is one record for each couple of megabytes:
+
+    block  origin  kind     turn  part  data
+    3      0       "halo"   0     0     Arrow IPC stream of {key: int64, point: float32[225]}
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+Rows = dict[str, Any]  # one- or two-dimensional NumPy arrays, or Arrow arrays of text or lists
+
+SCHEMA = "block int, origin int, kind string, turn int, part int, data binary"
+PART_BYTES = 2 * 2**20  # small enough for the JVM to treat as an ordinary object
+
+
+class Message(NamedTuple):
+    block: int
+    kind: str
+    rows: Rows
+    turn: int = 0  # a receiver can ask for its messages in order of turn
+
+
+class Record(NamedTuple):
+    block: int
+    origin: int
+    kind: str
+    turn: int
+    part: int
+    data: Any
+
+    @property
+    def rows(self) -> Rows:
+        return unpack([self])
+
+
+def take(rows: Rows, index: Any) -> Rows:
+    """The same positions, or the same slice, of every array."""
+    return {
+        name: array[index]
+        if isinstance(array, np.ndarray) or isinstance(index, slice)
+        else array.take(index)
+        for name, array in rows.items()
+    }
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def pack(rows: Rows) -> Iterator[bytes]:
+    """The rows as one or more Arrow streams. No rows still give one, which keeps the types."""
+    batch = pa.record_batch({name: to_arrow(array) for name, array in rows.items()})
+    size = max(1, len(batch) * PART_BYTES // max(batch.nbytes, 1))
+    for start in range(0, max(len(batch), 1), size):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch.slice(start, size))
+        yield sink.getvalue().to_pybytes()
+
+
+def unpack(records: Iterable[Record]) -> Rows:
+    """The rows of these records as new arrays, in an order that does not depend on arrival."""
+    parts = []
+    for record in sorted(records, key=lambda record: (record.origin, record.part)):
+        batch = pa.ipc.open_stream(record.data).read_next_batch()
+        parts.append(dict(zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True)))
+    return join(parts)
+
+
+def to_arrow(array: Any) -> pa.Array:
+    if isinstance(array, np.ndarray) and array.ndim == 2:
+        kind = pa.list_(pa.from_numpy_dtype(array.dtype), array.shape[1])
+        return pa.Array.from_buffers(kind, len(array), [None], children=[pa.array(array.ravel())])
+    return array if isinstance(array, pa.Array) else pa.array(array)
+
+
+def _from_arrow(array: pa.Array) -> Any:
+    if pa.types.is_fixed_size_list(array.type):
+        values = array.values.to_numpy(zero_copy_only=False)
+        return values.reshape(len(array), array.type.list_size)
+    return array.to_numpy(zero_copy_only=False) if pa.types.is_primitive(array.type) else array
+
+
+def _concatenate(arrays: list[Any]) -> Any:
+    return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)

@@ -1,0 +1,88 @@
+"""A stage: an immutable folder of Parquet messages, named by a hash of what it was made from."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from klnp_spark.errors import ArchiveError
+from klnp_spark.store.files import Location
+
+if TYPE_CHECKING:
+    from klnp_spark.store.messages import Record, Rows
+
+
+def digest(*ingredients: Any) -> str:
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def part_files(folder: Location) -> dict[str, int]:
+    return {entry.name: entry.size for entry in folder.entries() if entry.name.startswith("part-")}
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Location
+    key: str
+    files: dict[str, int]  # each part's size
+    info: dict[str, Any]
+
+    @property
+    def identity(self) -> str:
+        """The folder's name. Making a stage again gives a new one, as its blocks may differ."""
+        return self.folder.uri.rpartition("/")[2]
+
+    @property
+    def whole(self) -> bool:
+        return part_files(self.folder) == self.files
+
+    def check(self) -> None:
+        found = part_files(self.folder)
+        for name in sorted({*found, *self.files}):
+            if found.get(name) != self.files.get(name):
+                raise self._damaged(name, "is missing" if name not in found else "has changed")
+
+    def parts(self, *kinds: str, block: int | None = None) -> Iterator[list["Record"]]:
+        """Read on the driver, a file at a time: the records of these kinds, for files with any."""
+        self.check()
+        for name in sorted(self.files):
+            if records := self._read(name, kinds, block):
+                yield records
+
+    def rows(self, kind: str, block: int | None = None) -> "Rows":
+        """All rows of one kind, or {}. For kinds that are small, or for a single block."""
+        from klnp_spark.store.messages import unpack
+
+        records = [record for part in self.parts(kind, block=block) for record in part]
+        return unpack(records) if records else {}
+
+    def _read(self, name: str, kinds: tuple[str, ...], block: int | None) -> list["Record"]:
+        import pyarrow as pa  # here, so that `klnp status` starts without it
+        import pyarrow.parquet as pq
+
+        from klnp_spark.store.messages import Record
+
+        def wanted(record_block: int, kind: str) -> bool:
+            return kind in kinds and block in (None, record_block)
+
+        records = []
+        try:
+            with (self.folder / name).open() as file:
+                parquet = pq.ParquetFile(file, page_checksum_verification=True)
+                for group in range(parquet.num_row_groups):
+                    heads = parquet.read_row_group(group, Record._fields[:-1], use_threads=False)
+                    found = list(zip(*heads.to_pydict().values(), strict=True))
+                    if any(wanted(head[0], head[2]) for head in found):
+                        data = parquet.read_row_group(group, ["data"], use_threads=False)[0]
+                        pairs = zip(found, data, strict=True)
+                        records += [Record._make((*head, cell.as_buffer())) for head, cell in pairs]
+        except (OSError, pa.ArrowException) as error:
+            raise self._damaged(name, f"cannot be read ({error})") from None
+        return [record for record in records if wanted(record.block, record.kind)]
+
+    def _damaged(self, name: str, fault: str) -> ArchiveError:
+        return ArchiveError(
+            f"The archive is damaged: {self.folder / name} {fault}. Delete that file if it is "
+            "there, and run `klnp annotate` on the archive to compute it again."
+        )
