@@ -27,13 +27,15 @@ class Nodes(NamedTuple):
     radius: np.ndarray  # (n,) no neighbour is farther than this squared distance
 
 
+def together(own: Nodes, guests: Nodes | None) -> Nodes:
+    return own if guests is None else Nodes(*map(np.concatenate, zip(own, guests, strict=True)))
+
+
 class Search:
     """One pass over a block's `own` nodes. Guests take the rows that follow the block's own."""
 
     def __init__(self, cells: Cells, k: int, own: Nodes, guests: Nodes | None = None) -> None:
-        nodes = (
-            own if guests is None else Nodes(*map(np.concatenate, zip(own, guests, strict=True)))
-        )
+        nodes = together(own, guests)
         self._cells, self._cell, self._hosts = cells, nodes.cell, len(own.key)
         self._lists = Lists(nodes.point, nodes.key, nodes.radius, cells.space.scale, k)
         self._guests = np.arange(self._hosts, len(nodes.key), dtype=np.int32)

@@ -58,9 +58,7 @@ class Lists:
         """The lists' entries, row by row and nearest first, with float64 distances."""
         row = np.repeat(np.arange(len(self._size), dtype=np.int32), self._size)
         other = self._index[np.arange(self._index.shape[1]) < self._size[:, None]]
-        distance = np.empty(len(row))
-        _measure_all(self.points, self.scale, row, other, distance)
-        return Found(row, self.keys[other], distance)
+        return Found(row, self.keys[other], measure_pairs(self.points, self.scale, row, other))
 
     def _centred(self, rows: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         out = np.empty((len(rows), len(centre)), np.float32)
@@ -79,6 +77,15 @@ class Nearest:
     def offer(self, found: Found) -> None:
         if self.key.size:
             _merge(found.row, found.key, found.distance, self.key, self.distance)
+
+
+def measure_pairs(
+    points: np.ndarray, scale: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """The float64 squared distances by which all candidates are finally ordered."""
+    distance = np.empty(len(first))
+    _measure_all(points, scale, first, second, distance)
+    return distance
 
 
 @kernel

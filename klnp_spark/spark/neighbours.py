@@ -5,7 +5,7 @@ meet. In exact search they are broadcast to each other in waves. In approximate 
 sent only to the blocks that hold cells it probes. Candidates go home and are merged.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -132,14 +132,14 @@ def _waves(
         yield {b: nodes.rows("nodes", b) | home.rows("radius", b) for b in guests[wave]}
 
 
-def _engine(plan: Plan) -> type[Search]:
+def _engine(plan: Plan) -> Callable[..., Any]:
     """A GPU searches in half precision, so it is not used where exact search was called for."""
     context = TaskContext.get()
     gpu = context.resources().get("gpu") if context else None
     if plan.probes and (plan.engine == "torch" or (plan.engine == "auto" and gpu)):
-        from klnp_spark.core.gpu import on_device
+        from klnp_spark.core.gpu import TorchSearch
 
-        return on_device(gpu.addresses[0] if gpu else "0")
+        return partial(TorchSearch, gpu=gpu.addresses[0] if gpu else "0")
     return Search
 
 
@@ -180,7 +180,7 @@ def _host(
         search.receive(guests.get("probes"))
         found, own = search.found()._asdict(), own._replace(radius=search.radius[:size])
         del search
-        ours = np.searchsorted(found["row"], size)
+        ours = np.count_nonzero(found["row"] < size)
         yield Message(inbox.block, "found", take(found, slice(ours)))
         theirs = take(found, slice(ours, None))
         guest = theirs["row"] - size

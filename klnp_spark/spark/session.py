@@ -4,8 +4,6 @@ import atexit
 import json
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -19,6 +17,7 @@ from pyspark.sql import SparkSession
 
 from klnp_spark import errors
 from klnp_spark.errors import ArchiveError, KlnpError, PlatformError
+from klnp_spark.java import java_problem
 
 # Arrays travel as large binary records that do not compress.
 _DEFAULTS = {
@@ -32,7 +31,6 @@ _DEFAULTS = {
 }
 # In local mode the JVM only passes bytes along, so a quick start matters more than peak speed.
 _LOCAL_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -Xmn192m -Xms320m"
-_JAVA_NEEDED = 17
 
 
 def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -> SparkSession:
@@ -77,7 +75,8 @@ def _launch_jvm(given: dict[str, str]) -> None:
         os.dup2(descriptor, 2)
         SparkContext._ensure_initialized(conf=SparkConf().setAll([*(properties | given).items()]))
     except PySparkException:
-        check_java()  # only now, as asking Java its version takes a while
+        if problem := java_problem():  # only now, as asking Java its version takes a while
+            raise PlatformError(problem) from None
         raise
     finally:
         for stream, original in enumerate(saved, 1):
@@ -100,25 +99,6 @@ def _memory_mb() -> int:
 def _cores_that_fit() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min(usable or 1, _memory_mb() // 1536))
-
-
-def check_java() -> None:
-    home = os.environ.get("JAVA_HOME")
-    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
-    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
-    version = re.search(r'version "(?:1\.)?(\d+)', said)
-    if version and int(version[1]) >= _JAVA_NEEDED:
-        return
-    found = f"{java} is Java {version[1]}" if version else "none was found"
-    install = "sudo apt-get install default-jre-headless"
-    if sys.platform == "darwin":
-        install = "brew install --cask temurin@21"
-    elif shutil.which("dnf"):
-        install = "sudo dnf install java-21-openjdk-headless"
-    where = f" JAVA_HOME is {home}; point it at the new Java, or unset it." if home else ""
-    raise PlatformError(
-        f"Spark needs Java {_JAVA_NEEDED} or later, and {found}.{where} To install it:\n  {install}"
-    ) from None
 
 
 def smuggle(error: KlnpError) -> RuntimeError:

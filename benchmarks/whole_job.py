@@ -1,0 +1,96 @@
+"""Whole processes, side by side: `klnp annotate` and the baseline script.
+
+python benchmarks/whole_job.py WORK_FOLDER paper|half-million|growth|large
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import data
+import numpy as np
+import pandas as pd
+from measure import KLNP, Run, measure, verdict
+from sklearn.metrics import average_precision_score
+
+from klnp_spark import Archive
+
+BASELINE = [sys.executable, Path(__file__).with_name("baseline.py")]
+
+
+def ours(job: Path, *settings: str) -> tuple[Run, float]:
+    archive = job / "archive"
+    shutil.rmtree(archive, ignore_errors=True)
+    options = [word for setting in settings for word in ("--set", setting)]
+    files = ["--input", job / "features", "--labels", job / "labels.parquet"]
+    run = measure(*KLNP, "annotate", archive, *files, "--method", "klnp", "--json", *options)
+    score = Archive(archive).evaluate(job / "truth.parquet", None, judged_only=True).map
+    report = json.loads(run.output)
+    stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in report["seconds"].items())
+    print(f"klnp {job.name} {' '.join(settings)}: {_figures(run, score)}\n  {stages}")
+    for name, view in report["views"].items():
+        print(
+            f"  {name}: {view['search']}, {view['probes']} probes, recall {view['recall']:.3f}, "
+            f"{view['blocks']} blocks, W in {view['propagation_blocks']}, {report['rounds']} rounds"
+        )
+    return run, score
+
+
+def script(job: Path, search: str) -> tuple[Run, float]:
+    run = measure(*BASELINE, search, job, job / "baseline.parquet")
+    truth = pd.read_parquet(job / "truth.parquet").pivot(index="id", columns="concept")["label"]
+    scores = pd.read_parquet(job / "baseline.parquet").loc[truth.index]
+    score = np.mean([average_precision_score(truth[name], scores[name]) for name in truth])
+    print(f"{search} script {job.name}: {_figures(run, score)}")
+    return run, score
+
+
+def _figures(run: Run, score: float) -> str:
+    return f"{run.seconds:.1f} s, {run.peak_gb:.2f} GB, MAP {score:.4f}"
+
+
+def warm_up(work: Path) -> None:
+    """Both sides compile on first use."""
+    job = data.job(work, 21_000, (32,), 500)
+    ours(job, "memory.block_mb=2", "graph.search=approximate")
+    script(job, "approximate")
+
+
+def paper(work: Path) -> None:
+    job = data.job(work, 61_901, (225, 75, 144), 50_000)
+    (default, _), (exact, _) = ours(job), ours(job, "graph.search=exact")
+    rival, _ = script(job, "exact")
+    script(job, "approximate")
+    verdict("Speed-up over the exact script", rival.seconds / default.seconds, 1.5)
+    verdict("The same, with exact search", rival.seconds / exact.seconds, 1.5)
+    verdict("Peak GB", max(default.peak_gb, exact.peak_gb), 4, at_most=True)
+
+
+def half_million(work: Path) -> None:
+    job = data.job(work, 500_000, (225,), 5_000)
+    (run, score), (rival, rival_score) = ours(job), script(job, "approximate")
+    verdict("Speed-up over the approximate script", rival.seconds / run.seconds, 2)
+    verdict("Share of its MAP", score / rival_score, 0.99)
+
+
+def growth(work: Path) -> None:
+    small, large = (
+        ours(data.job(work, shots, (225,), shots // 100), "memory.block_mb=64")[0]
+        for shots in (100_000, 1_000_000)
+    )
+    verdict("Time, for ten times the shots", large.seconds / small.seconds, 15, at_most=True)
+    verdict("Peak memory", large.peak_gb / small.peak_gb, 1.5, at_most=True)
+
+
+def large(work: Path) -> None:
+    shots, width = 4_000_000, 444
+    run, _ = ours(data.job(work, shots, (width,), shots // 100), "memory.block_mb=96")
+    verdict("Features over peak memory", shots * width * 4 / 1e9 / run.peak_gb, 2)
+
+
+if __name__ == "__main__":
+    cases = {"paper": paper, "half-million": half_million, "growth": growth, "large": large}
+    warm_up(Path(sys.argv[1]))
+    for case in sys.argv[2:]:
+        cases[case](Path(sys.argv[1]))

@@ -1,0 +1,58 @@
+"""KLNP by the book, in float64, with none of the product's code. The tests' independent answers."""
+
+import numpy as np
+import osqp
+from scipy import sparse
+from scipy.sparse.linalg import splu
+from scipy.spatial.distance import cdist
+
+
+def neighbours(points, k):
+    """Rows are in the order of their ids, so a stable sort breaks ties by id."""
+    distances = cdist(points, points, "sqeuclidean")
+    np.fill_diagonal(distances, np.inf)
+    return np.argsort(distances, axis=1, kind="stable")[:, : min(k, len(points) - 1)]
+
+
+def gram(points, row, near, gamma=None, ridge=1e-3):
+    distances = cdist(*[points[[row, *near]]] * 2, "sqeuclidean")
+    kernel = np.exp(-distances * (gamma or 1 / distances[0].max()))
+    local = kernel[0, 0] - kernel[0, 1:, None] - kernel[0, None, 1:] + kernel[1:, 1:]
+    return local + ridge * np.trace(local) / len(near) * np.eye(len(near))
+
+
+def simplex_qp(matrix):
+    k = len(matrix)
+    solver = osqp.OSQP()
+    solver.setup(
+        sparse.csc_matrix(np.triu(matrix / matrix.diagonal().mean())),
+        np.zeros(k),
+        sparse.csc_matrix(np.vstack([np.ones((1, k)), np.eye(k)])),
+        np.r_[1.0, np.zeros(k)],
+        np.r_[1.0, np.full(k, np.inf)],
+        eps_abs=1e-11,
+        eps_rel=1e-11,
+        max_iter=100_000,
+        verbose=False,
+    )
+    return solver.solve(raise_error=True).x
+
+
+def weights(points, k, gamma=None, ridge=1e-3):
+    points = np.asarray(points, np.float64)
+    matrix = np.zeros((len(points), len(points)))
+    for row, near in enumerate(neighbours(points, k)):
+        matrix[row, near] = simplex_qp(gram(points, row, near, gamma, ridge))
+    return matrix
+
+
+def harmonic(matrix, labels):
+    """f_U = (I − W_UU)⁻¹ W_UL f_L for each column of `labels`, where −1 is unknown."""
+    matrix, scores = sparse.csr_array(matrix), labels.astype(np.float64)
+    masks, mask_of = np.unique(labels < 0, axis=1, return_inverse=True)
+    for number, free in enumerate(masks.T):
+        columns = mask_of == number
+        system = sparse.eye_array(free.sum()) - matrix[free][:, free]
+        source = matrix[free][:, ~free] @ scores[~free][:, columns]
+        scores[np.ix_(free, columns)] = splu(system.tocsc()).solve(source)
+    return scores
