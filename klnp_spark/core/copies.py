@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from klnp_spark.core.jit import kernel
+from klnp_spark.core.jit import bare_kernel
 from klnp_spark.core.space import Space, squared_distances
 
 # A leader gives up after this many near misses, which keeps a dense cloud from going quadratic.
@@ -44,7 +44,7 @@ def find_leaders(points: np.ndarray, space: Space, radius: float) -> np.ndarray:
     return leader
 
 
-@kernel
+@bare_kernel
 def _project(points: np.ndarray, mean: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
     # Not a BLAS call: that may round equal rows differently, by their position in the matrix.
     for row in range(len(points)):
@@ -56,7 +56,7 @@ def _project(points: np.ndarray, mean: np.ndarray, axes: np.ndarray, out: np.nda
         out[0, row], out[1, row] = first, second
 
 
-@kernel
+@bare_kernel
 def _claim(
     points: np.ndarray,
     scale: np.ndarray,
@@ -86,7 +86,7 @@ def _claim(
                 at += 1 - 2 * backward
 
 
-@kernel
+@bare_kernel
 def _within(first: np.ndarray, second: np.ndarray, scale: np.ndarray, radius: float) -> bool:
     total = 0.0
     for column in range(len(scale)):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ def _ensure_cache_home() -> None:
 _ensure_cache_home()
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function` on first use, for one thread: Spark supplies the parallelism."""
-    return numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+# Compiled on first use, for one thread: Spark supplies the parallelism.
+_compile = partial(numba.njit, cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+kernel: Callable[..., Any] = _compile()
+# For kernels that allocate nothing. Their views of arrays then cost no reference counting.
+bare_kernel: Callable[..., Any] = _compile(_nrt=False)

@@ -47,9 +47,8 @@ class Vectors:
 
     def sums(self, shadow: np.ndarray, product: np.ndarray) -> np.ndarray:
         """(5, columns) over the first len(product) rows: r̂·r, r̂·y, y·r, y·y and max |r|."""
-        out = np.zeros((5, _RUN * product.shape[1]))
-        _sums(shadow.reshape(-1), self.r.reshape(-1), product.reshape(-1), *out)
-        return pool_sums(out.reshape(5, _RUN, -1).swapaxes(0, 1))
+        out = _sums(shadow.reshape(-1), self.r.reshape(-1), product.reshape(-1), product.shape[1])
+        return pool_sums(out.astype(np.float64).reshape(5, _RUN, -1).swapaxes(0, 1))
 
 
 def pool_sums(parts: np.ndarray) -> np.ndarray:
@@ -107,22 +106,18 @@ def _advance(
 
 
 @kernel
-def _sums(
-    all_shadow: np.ndarray,
-    all_r: np.ndarray,
-    all_y: np.ndarray,
-    shadow_r: np.ndarray,
-    shadow_y: np.ndarray,
-    y_r: np.ndarray,
-    y_y: np.ndarray,
-    largest: np.ndarray,
-) -> None:
+def _sums(all_shadow: np.ndarray, all_r: np.ndarray, all_y: np.ndarray, columns: int) -> np.ndarray:
+    out = np.zeros((5, _RUN * columns), all_y.dtype)
+    shadow_r, shadow_y, y_r, y_y, largest = out[0], out[1], out[2], out[3], out[4]
     for start in range(0, len(all_y), len(y_y)):
-        shadows, rs, ys = all_shadow[start:], all_r[start:], all_y[start : start + len(y_y)]
-        for at in range(len(ys)):
-            shadow, r, y = np.float64(shadows[at]), np.float64(rs[at]), np.float64(ys[at])
-            shadow_r[at] += shadow * r
-            shadow_y[at] += shadow * y
-            y_r[at] += y * r
-            y_y[at] += y * y
-            largest[at] = abs(r) if abs(r) > largest[at] else largest[at]
+        shadow, r, y = all_shadow[start:], all_r[start:], all_y[start : start + len(y_y)]
+        # Short loops, as the compiler vectorises only those that touch few arrays.
+        for at in range(len(y)):
+            shadow_r[at] += shadow[at] * r[at]
+            shadow_y[at] += shadow[at] * y[at]
+        for at in range(len(y)):
+            y_r[at] += y[at] * r[at]
+            y_y[at] += y[at] * y[at]
+        for at in range(len(y)):
+            largest[at] = abs(r[at]) if abs(r[at]) > largest[at] else largest[at]
+    return out

@@ -8,44 +8,63 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from klnp_spark.core.jit import kernel
+from klnp_spark.core.jit import bare_kernel
 
 LANES = 8
 
 
-@intrinsic
-def _row_sum(_: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any) -> Any:
-    """Σ data[e]·x[indices[e]] over e in [start, stop), as a tuple of LANES numbers.
+def zeros(rows: int, dtype: np.dtype | type) -> np.ndarray:
+    """(rows, LANES), aligned so that no row straddles two cache lines, which costs a third more."""
+    size = rows * LANES * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(rows, LANES)
 
-    Spelt out because numba keeps the sum of a lane loop in memory, and this keeps it in a register.
+
+@intrinsic
+def _relax_row(
+    _: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any, free: Any, out: Any, row: Any
+) -> Any:
+    """out[row] = free[row]·Σ data[e]·x[indices[e]], over e in [start, stop).
+
+    Spelt out because numba keeps the sums of a lane loop in memory, and this keeps them in
+    registers. All arrays are C-contiguous.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        columns, weights, rows = (
-            context.make_array(signature.args[at])(context, builder, values[at]).data
-            for at in (0, 1, 4)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def item(argument: int, index: Any, kind: Any = None) -> Any:
+            array = context.make_array(signature.args[argument])(context, builder, values[argument])
+            first = builder.bitcast(array.data, kind.as_pointer()) if kind else array.data
+            return builder.gep(first, [index])
+
+        def lanes_of(argument: int, index: Any, kind: Any) -> Any:
+            # Stepping by arrays, since LLVM pads a vector to a power of two.
+            place = item(argument, index, ir.ArrayType(kind.element, LANES))
+            return builder.bitcast(place, kind.as_pointer())
+
+        numbers, flags, positions = (
+            ir.VectorType(kind, LANES)
+            for kind in (context.get_value_type(x.dtype), ir.IntType(8), ir.IntType(32))
         )
-        vector = ir.VectorType(context.get_value_type(x.dtype), LANES)
-        lane = [ir.IntType(32)(at) for at in range(LANES)]
-        total = cgutils.alloca_once_value(builder, vector(None))
+        total = cgutils.alloca_once_value(builder, numbers(None))
         with cgutils.for_range(builder, values[3], start=values[2]) as edge:
-            column = builder.load(builder.gep(columns, [edge.index]))
-            weight = builder.load(builder.gep(weights, [edge.index]))
-            weight = context.cast(builder, weight, data.dtype, x.dtype)
-            spread = builder.insert_element(vector(None), weight, lane[0])
-            spread = builder.shuffle_vector(
-                spread, spread, ir.VectorType(lane[0].type, LANES)(None)
-            )
-            row = builder.gep(builder.bitcast(rows, vector.as_pointer()), [column])
-            term = builder.fmul(spread, builder.load(row, align=4), flags=["contract"])
+            weight = builder.load(item(1, edge.index))
+            weight = builder.insert_element(numbers(None), weight, positions.element(0))
+            weight = builder.shuffle_vector(weight, weight, positions(None))
+            read = builder.load(lanes_of(4, builder.load(item(0, edge.index)), numbers), align=4)
+            term = builder.fmul(weight, read, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        sums = [builder.extract_element(builder.load(total), at) for at in lane]
-        return context.make_tuple(builder, signature.return_type, sums)
+        moves = builder.load(lanes_of(5, values[7], flags), align=1)
+        moves = builder.icmp_unsigned("!=", moves, flags(None))
+        result = builder.select(moves, builder.load(total), numbers(None))
+        builder.store(result, lanes_of(6, values[7], numbers), align=4)
 
-    return types.UniTuple(x.dtype, LANES)(indices, data, types.intp, types.intp, x), generate
+    assert data.dtype == x.dtype == out.dtype
+    index = types.intp
+    return types.none(indices, data, index, index, x, free, out, index), generate
 
 
-@kernel
+@bare_kernel
 def sweep(
     indptr: np.ndarray,
     indices: np.ndarray,
@@ -54,24 +73,19 @@ def sweep(
     source: np.ndarray,
     x: np.ndarray,
     out: np.ndarray,
-    backward: bool,
 ) -> None:
     """out ← free·(W x) + source, row by row. With `out` the same as `x` it is Gauss-Seidel.
 
     An empty `source` stands for zeros.
     """
-    rows = len(free)
-    for step in range(rows):
-        row = rows - 1 - step if backward else step
-        sums = _row_sum(indices, data, indptr[row], indptr[row + 1], x)
-        for lane in range(LANES):
-            out[row, lane] = sums[lane] if free[row, lane] else 0
+    for row in range(len(free)):
+        _relax_row(indices, data, indptr[row], indptr[row + 1], x, free, out, row)
         if len(source):
             for lane in range(LANES):
                 out[row, lane] += source[row, lane]
 
 
-@kernel
+@bare_kernel
 def spread_bits(indptr: np.ndarray, indices: np.ndarray, bits: np.ndarray) -> None:
     """Give each row the bits of every column that it can reach along its edges."""
     rows, backward, changed = len(indptr) - 1, False, True

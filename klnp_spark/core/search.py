@@ -6,7 +6,8 @@ cannot rule out.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from klnp_spark.core.space import squared_distances
 from klnp_spark.core.topk import Found, Lists
 
 _FIRST_CELLS = 5  # exact search visits this many nearby cells first, to tighten its bounds
+_WORTH_BOUNDING = 8  # visitors from each cell; for fewer, the bound costs more than the visits
 
 
 class Nodes(NamedTuple):
@@ -92,7 +94,9 @@ class Search:
         """Make every visit that could change a list, among the allowed `pairs` of held cells."""
         for batch in self._batches(visitors):
             homes, home = np.unique(self._cell[batch], return_inverse=True)
-            hopeful = self._hopeful(batch, homes, home, pairs, mutual)
+            hopeful: Iterator[Any] = repeat(slice(None), len(self._held))
+            if pairs is not None or len(batch) >= _WORTH_BOUNDING * len(homes):
+                hopeful = self._hopeful(batch, homes, home, pairs, mutual)
             for cell, wanted in zip(self._held, hopeful, strict=True):
                 self._visit(cell, batch[wanted], mutual)
 

@@ -14,12 +14,13 @@ import numpy as np
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.krylov import Scalars, Vectors
-from klnp_spark.core.lanes import LANES, spread_bits, sweep
+from klnp_spark.core.lanes import LANES, spread_bits, sweep, zeros
 from klnp_spark.errors import ConvergenceError
 
 _PRODUCTS = 40_000  # in one solve of eight concepts
 _NARROW_PRODUCTS = 300  # float32 gives way to float64 if one pass needs more
-_NARROW_GAIN, _WIDE_GAIN = 2e-5, 1e-10  # the most that one pass can shrink a residual
+_NARROW_GAIN, _WIDE_GAIN = 1e-6, 1e-10  # the most that one pass can shrink a residual
+_NOISE = np.random.default_rng(0).standard_normal(10_007) * 1e-3
 WALK_RESIDUAL = 0.25  # a walk's length is only needed to within this share
 
 
@@ -57,7 +58,7 @@ class Solver:
         for lanes in spans(free.shape[1], LANES):
             if np.isinf(residual[lanes]).all():
                 continue
-            x = np.zeros((len(free) + self.halo, LANES))
+            x = zeros(len(free) + self.halo, np.float64)
             x[len(free) :] = _lanes(halo, lanes)
             given = np.zeros((0, LANES)) if source is None else _lanes(source, lanes, np.float64)
             target = _lanes(residual[None], lanes, np.float64)[0]
@@ -74,7 +75,7 @@ class Solver:
             own += np.where(free, 0, source)
         wide, spent, before = False, 0, np.full(LANES, np.inf)
         while True:
-            sweep(self.indptr, self.indices, self.data, free, source, x, residual, False)
+            sweep(self.indptr, self.indices, self.data, free, source, x, residual)
             residual -= own
             size = _largest(residual)
             open_ = ~(size <= target)
@@ -88,7 +89,7 @@ class Solver:
                 )
             wide |= bool((size > before / 2)[open_].any())
             before, unit = size, np.where(open_, size, np.inf)
-            gain = np.maximum(0.2 * target / unit, _WIDE_GAIN if wide else _NARROW_GAIN)
+            gain = np.maximum(0.5 * target / unit, _WIDE_GAIN if wide else _NARROW_GAIN)
             scaled = (residual / unit).astype(np.float64 if wide else np.float32)
             limit = _PRODUCTS // 4 if wide else _NARROW_PRODUCTS
             correction, products = self._correct(free, scaled, gain, limit)
@@ -99,18 +100,19 @@ class Solver:
     def _correct(
         self, free: np.ndarray, residual: np.ndarray, gain: np.ndarray, limit: int
     ) -> tuple[np.ndarray, int]:
-        """BiCGSTAB on (I − W)·e = residual, preconditioned by symmetric Gauss-Seidel."""
+        """BiCGSTAB on (I − W)·e = residual, preconditioned by two Gauss-Seidel sweeps."""
         data = self.data if residual.dtype == np.float64 else self._narrow_data
-        work = np.zeros((len(free) + self.halo, LANES), residual.dtype)
+        work = zeros(len(free) + self.halo, residual.dtype)
         product = work[: len(free)]
 
         def smooth(source: np.ndarray) -> None:
-            for backward in False, True:
-                sweep(self.indptr, self.indices, data, free, source, work, work, backward)
+            for _ in range(2):
+                sweep(self.indptr, self.indices, data, free, source, work, work)
 
         smooth(residual)
         vectors, scalars, step = Vectors.start(product.copy()), Scalars(LANES), None
-        shadow = np.random.default_rng(0).random(residual.shape, residual.dtype)
+        # The usual shadow is the first residual. On a sparse one it breaks down, so add noise.
+        shadow = product + np.resize(_NOISE.astype(residual.dtype), product.shape)
         products = 0
         while scalars.active.any() and products < limit:
             operand = vectors.operand(step)

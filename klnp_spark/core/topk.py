@@ -4,13 +4,16 @@ A list holds rough distances. Where two of them are too close to call, both are 
 float64 from the raw vectors, and a true tie goes to the lower key, which is the lower id.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from klnp_spark.core.arrays import spans
-from klnp_spark.core.jit import kernel
+from klnp_spark.core.jit import bare_kernel
 
 _TILE = 2**16  # distances in one product: few enough to be scanned from the L2 cache
 _TRUST = 32  # a rough distance is kept if its error bound is at most this many roundings of it
@@ -35,7 +38,7 @@ class Lists:
         self.rounding = np.float32(2.0**-24 * (12 + 2 * np.sqrt(points.shape[1])))
         self.bound = (radius * (1 + 1e-6)).astype(np.float32)
         self._size = np.zeros(len(points), np.int32)
-        self._rough = np.empty((len(points), k), np.float32)
+        self._rough = np.full((len(points), k), np.inf, np.float32)
         self._index = np.empty((len(points), k), np.int32)
         self._narrow_scale = scale.astype(points.dtype)
 
@@ -46,12 +49,13 @@ class Lists:
         for part in spans(cell.stop - cell.start, 512):
             start, stop = cell.start + part.start, cell.start + part.stop
             hosts, host_norms = self._centred(np.arange(start, stop, dtype=np.int32), centre)
+            scratch = np.empty_like(host_norms), np.zeros(len(hosts) // 8 + 1, np.uint64)
             for batch in spans(len(visitors), min(_TILE // len(hosts), 512)):
                 guests, norms = self._centred(visitors[batch], centre)
                 _scan(
                     guests @ hosts.T, visitors[batch], norms, start, host_norms, mutual,
                     self.rounding, self.bound, self._size, self._rough, self._index,
-                    self.points, self.scale, self.keys,
+                    self.points, self.scale, self.keys, *scratch,
                 )  # fmt: skip
 
     def found(self) -> Found:
@@ -88,7 +92,7 @@ def measure_pairs(
     return distance
 
 
-@kernel
+@bare_kernel
 def _centre(
     points: np.ndarray,
     rows: np.ndarray,
@@ -106,7 +110,7 @@ def _centre(
         norms[at] = norm
 
 
-@kernel
+@bare_kernel
 def _measure(points: np.ndarray, scale: np.ndarray, first: int, second: int) -> float:
     total = 0.0
     for column in range(len(scale)):
@@ -116,7 +120,7 @@ def _measure(points: np.ndarray, scale: np.ndarray, first: int, second: int) -> 
     return np.int64((np.float64(total).view(np.int64) + 2048) & ~4095).view(np.float64)
 
 
-@kernel
+@bare_kernel
 def _measure_all(
     points: np.ndarray, scale: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray
 ) -> None:
@@ -124,7 +128,20 @@ def _measure_all(
         out[pair] = _measure(points, scale, np.int64(first[pair]), np.int64(second[pair]))
 
 
-@kernel
+@intrinsic
+def _insert(_: Any, array: Any, place: Any, last: Any, value: Any) -> Any:
+    """Move array[place:last] up by one and put `value` in the gap. numba's own slices allocate."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        gap = builder.gep(context.make_array(array)(context, builder, values[0]).data, [values[1]])
+        count, size = builder.sub(values[2], values[1]), array.dtype.bitwidth // 8
+        cgutils.raw_memmove(builder, builder.gep(gap, [count.type(1)]), gap, count, size)
+        builder.store(values[3], gap)
+
+    return types.none(array, types.intp, types.intp, array.dtype), generate
+
+
+@bare_kernel
 def _scan(
     products: np.ndarray,
     visitors: np.ndarray,
@@ -140,16 +157,15 @@ def _scan(
     points: np.ndarray,
     scale: np.ndarray,
     keys: np.ndarray,
+    host_bound: np.ndarray,
+    words: np.ndarray,
 ) -> None:
-    """Turn a (visitors, hosts) tile of dot products into list entries."""
+    """Turn a (visitors, hosts) tile of dot products into list entries. The last two are scratch."""
     hosts, k = len(host_norms), rough.shape[1]
     shrink, doubt = np.float32(1) - rounding, np.float32(2.5 * _TRUST) * rounding
-    host_bound = np.zeros(hosts, np.float32)
-    if mutual:
-        for at in range(hosts):
-            host_bound[at] = bound[start + at]
+    for at in range(hosts):
+        host_bound[at] = bound[start + at] if mutual else -1
     # Flag the few hopeful pairs in one vector pass, then read the flags eight at a time.
-    words = np.zeros(hosts // 8 + 1, np.uint64)
     flags = words.view(np.uint8)
     for slot in range(len(visitors)):
         visitor, norm = np.int64(visitors[slot]), norms[slot]
@@ -174,10 +190,11 @@ def _scan(
                     row, other = (host, visitor) if side else (visitor, host)
                     if low > bound[row]:
                         continue
-                    # Walk past the entries that are surely farther, then settle the close calls.
-                    place = held = np.int64(size[row])
-                    while place > 0 and rough[row, place - 1] > high:
-                        place -= 1
+                    # Pass the entries that are surely farther, then settle the close calls.
+                    distances, others, held, nearer = rough[row], index[row], size[row], np.int32(0)
+                    for entry in range(len(distances)):
+                        nearer = np.int32(nearer + (distances[entry] <= high))
+                    place = np.int64(nearer)
                     while place > 0 and rough[row, place - 1] >= low:
                         rival = np.int64(index[row, place - 1])
                         if rival == other:
@@ -190,10 +207,8 @@ def _scan(
                         place -= 1
                     if place == k:
                         continue
-                    for moved in range(min(held, k - 1), place, -1):
-                        rough[row, moved] = rough[row, moved - 1]
-                        index[row, moved] = index[row, moved - 1]
-                    rough[row, place], index[row, place] = distance, other
+                    _insert(distances, place, min(held, k - 1), distance)
+                    _insert(others, place, min(held, k - 1), other)
                     size[row] = min(held + 1, k)
                     if held + 1 >= k:
                         bound[row] = min(bound[row], rough[row, k - 1] * (np.float32(1) + doubt))
@@ -201,7 +216,7 @@ def _scan(
                             host_bound[at] = bound[row]
 
 
-@kernel
+@bare_kernel
 def _merge(
     rows: np.ndarray,
     keys: np.ndarray,
@@ -220,7 +235,5 @@ def _merge(
             place += (held < distance) | ((held == distance) & (best_key[row, at] < key))
         if place == k or best_key[row, place] == key:
             continue
-        for moved in range(k - 1, place, -1):
-            best_key[row, moved] = best_key[row, moved - 1]
-            best_distance[row, moved] = best_distance[row, moved - 1]
-        best_key[row, place], best_distance[row, place] = key, distance
+        _insert(best_key[row], place, k - 1, key)
+        _insert(best_distance[row], place, k - 1, distance)

@@ -14,6 +14,7 @@ _STRONG = 0.01  # an edge this heavy binds its ends into one group
 _LEAK = 0.03  # a group is a trap if, on average, less of a row's weight leaves it
 _LARGEST = 128
 _DEPTH = 3  # traps nest: pairs within a scene, scenes within a programme
+_FEW = 1e-3  # with a smaller share of rows trapped, any nested traps are too few to matter
 
 
 def bypass_traps(weights: sparse.csr_array, free: np.ndarray) -> sparse.csr_array:
@@ -23,14 +24,11 @@ def bypass_traps(weights: sparse.csr_array, free: np.ndarray) -> sparse.csr_arra
     """
     for _ in range(_DEPTH):
         trap = _find_traps(weights, free)
-        if (trap < 0).all():
+        if (trap >= 0).any():
+            weights = _bypass(weights, trap)
+        if np.count_nonzero(trap >= 0) < _FEW * len(trap):
             break
-        weights = _bypass(weights, trap)
     return weights
-
-
-def _edge_rows(weights: sparse.csr_array) -> np.ndarray:
-    return np.repeat(np.arange(weights.shape[0], dtype=np.int32), np.diff(weights.indptr))
 
 
 def _keep(weights: sparse.csr_array, edges: np.ndarray) -> sparse.csr_array:
@@ -56,24 +54,22 @@ def _find_traps(weights: sparse.csr_array, free: np.ndarray) -> np.ndarray:
 
 
 def _bypass(weights: sparse.csr_array, trap: np.ndarray) -> sparse.csr_array:
-    """(I − W_inside)⁻¹ W_outside, where inside means within one trap."""
-    rows = weights.shape[0]
-    home = trap[_edge_rows(weights)]
-    inside = (home >= 0) & (home == trap[weights.indices])
-    within, outside = _keep(weights, inside), _keep(weights, ~inside)
+    """Replace the trapped rows by (I − W_inside)⁻¹ W_outside, where inside is within one trap."""
     trapped = np.flatnonzero(trap >= 0)
     trapped = trapped[np.argsort(trap[trapped], kind="stable")]
-    plain = np.flatnonzero(trap[:rows] < 0)
-    entries = [(np.ones(len(plain)), plain, plain)]
+    rows = weights[trapped]
+    outside = _keep(rows, np.repeat(trap[trapped], np.diff(rows.indptr)) != trap[rows.indices])
+    within, entries = rows[:, trapped], []
     for size, at in groups(np.bincount(trap[trapped])[trap[trapped]]):
-        members = trapped[at].reshape(-1, size)
+        members = at.reshape(-1, size)
         for batch in spans(len(members), 2**20 // size**2):
             row, column = np.repeat(members[batch], size), np.tile(members[batch], size).ravel()
             inner = within[row, column].reshape(-1, size, size)
             entries.append((np.linalg.inv(np.eye(size) - inner).ravel(), row, column))
     value, row, column = map(np.concatenate, zip(*entries, strict=True))
-    bypassed = sparse.csr_array((value, (row, column)), shape=(rows, rows)) @ outside
+    bypassed = sparse.csr_array((value, (row, column)), shape=within.shape) @ outside
     # Rounding in the inverse must not change how much weight a row has.
-    total = bypassed.sum(axis=1)
-    bypassed.data /= np.repeat(total, np.diff(bypassed.indptr))
-    return bypassed
+    bypassed.data /= np.repeat(bypassed.sum(axis=1), np.diff(bypassed.indptr))
+    order = np.arange(weights.shape[0])
+    order[trapped] = len(order) + np.arange(len(trapped))
+    return sparse.vstack([weights, bypassed], format="csr")[order]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from klnp_spark.core.arrays import spans
-from klnp_spark.core.jit import kernel
+from klnp_spark.core.jit import bare_kernel, kernel
 from klnp_spark.core.qp import solve_qps
 
 # With a ridge below this, float32 rounding in G would show in the weights.
@@ -23,7 +23,7 @@ def reconstruction_weights(
     """(n, k) weights of points[neighbours] for points[rows], and how many rows OSQP solved."""
     weights, rescued = np.empty(neighbours.shape), 0
     k = neighbours.shape[1]
-    for batch in spans(len(rows) if k else 0, 2**17 // (k * max(k, len(scale)) or 1)):
+    for batch in spans(len(rows) if k else 0, 2**16 // (k * k or 1)):
         gram = local_grams(points, rows[batch], neighbours[batch], scale, gamma, ridge)
         weights[batch], failed = solve_qps(gram)
         rescued += failed
@@ -44,52 +44,85 @@ def local_grams(
     None, a row uses 1 / its k-th squared distance.
     """
     dtype = np.float64 if ridge < _WIDE_BELOW else np.float32
-    offsets = np.empty((*neighbours.shape, len(scale)), dtype)
-    _offsets(points, rows, neighbours, scale.astype(points.dtype), offsets)
-    gram = np.empty((*neighbours.shape, neighbours.shape[1]))
-    _rbf_gram(offsets @ offsets.transpose(0, 2, 1), gamma or 0.0, ridge, gram)
+    k = neighbours.shape[1]
+    # Zeros pad the offsets to whole blocks of rows and whole vectors of columns.
+    offsets = np.zeros((-(-k // 3) * 3, -(-len(scale) // 8) * 8), dtype)
+    dots = np.empty((len(rows), len(offsets), len(offsets)))
+    _offset_dots(points, rows, neighbours, scale, offsets, dots)
+    gram = np.empty((len(rows), k, k))
+    _rbf_gram(dots, gamma or 0.0, ridge, gram)
     return gram
 
 
-@kernel
-def _offsets(
-    points: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, scale: np.ndarray, out: np.ndarray
+@bare_kernel
+def _offset_dots(
+    points: np.ndarray,
+    rows: np.ndarray,
+    neighbours: np.ndarray,
+    scale: np.ndarray,
+    offsets: np.ndarray,
+    out: np.ndarray,
 ) -> None:
+    """The lower triangle of z_p·z_q, where z_p is the offset from a row to its p-th neighbour."""
     for at in range(len(rows)):
-        centre = points[rows[at]]
-        for slot in range(neighbours.shape[1]):
-            point = points[neighbours[at, slot]]
+        centre, dots = points[rows[at]], out[at]
+        for p in range(neighbours.shape[1]):
+            point, offset = points[neighbours[at, p]], offsets[p]
             for column in range(len(scale)):
-                gap = out.dtype.type(point[column] - np.float64(centre[column]))
-                out[at, slot, column] = gap * scale[column]
+                offset[column] = (np.float64(point[column]) - centre[column]) * scale[column]
+        # Three rows against three, with all nine sums in registers: BLAS is slow on so small a job.
+        for p in range(0, len(offsets), 3):
+            a, b, c = offsets[p], offsets[p + 1], offsets[p + 2]
+            for q in range(0, p + 1, 3):
+                x, y, z = offsets[q], offsets[q + 1], offsets[q + 2]
+                ax = ay = az = bx = by = bz = cx = cy = cz = offsets.dtype.type(0)
+                for i in range(len(a)):
+                    ax, ay, az = ax + a[i] * x[i], ay + a[i] * y[i], az + a[i] * z[i]
+                    bx, by, bz = bx + b[i] * x[i], by + b[i] * y[i], bz + b[i] * z[i]
+                    cx, cy, cz = cx + c[i] * x[i], cy + c[i] * y[i], cz + c[i] * z[i]
+                dots[p, q], dots[p, q + 1], dots[p, q + 2] = ax, ay, az
+                dots[p + 1, q], dots[p + 1, q + 1], dots[p + 1, q + 2] = bx, by, bz
+                dots[p + 2, q], dots[p + 2, q + 1], dots[p + 2, q + 2] = cx, cy, cz
 
 
 @kernel
 def _rbf_gram(dots: np.ndarray, gamma: float, ridge: float, out: np.ndarray) -> None:
-    """From dot products of offsets z: G_pq = a_p·a_q + K_ip·K_iq·(exp(2γ z_p·z_q) − 1), a = 1 − K.
+    """G_pq = a_p·a_q + K_ip·K_iq·(exp(2γ z_p·z_q) − 1), where a = 1 − K_i.
 
     This form has no cancellation, however small γ is.
     """
-    k = dots.shape[1]
-    similar, unlike = np.empty(k), np.empty(k)
+    k = out.shape[1]
+    power, unlike = np.empty(k), np.empty(k)
     for row in range(len(dots)):
         dot, gram = dots[row], out[row]
-        farthest = 1e-300
+        farthest = trace = 1e-300
         for p in range(k):
             farthest = max(farthest, dot[p, p])
         width = gamma if gamma > 0 else 1 / farthest
-        trace = 1e-300
         for p in range(k):
-            unlike[p] = -math.expm1(-width * dot[p, p])
-            similar[p] = 1 - unlike[p]
+            power[p] = width * dot[p, p]
+            unlike[p] = -math.expm1(-power[p])
             trace += 2 * unlike[p]
         for p in range(k):
+            line, products, own = gram[p], dot[p], unlike[p]
+            if width * farthest <= 2:
+                for q in range(p):
+                    line[q] = (1 - own) * (1 - unlike[q]) * _expm1(2 * width * products[q])
+            else:
+                for q in range(p):
+                    between = math.exp(min(2 * width * products[q] - power[p] - power[q], 0.0))
+                    line[q] = between - (1 - own) * (1 - unlike[q])
             for q in range(p):
-                power = 2 * width * dot[p, q]
-                if abs(power) < 1e-3:
-                    joint = similar[p] * similar[q] * math.expm1(power)
-                else:
-                    ends = width * (np.float64(dot[p, p]) + dot[q, q])
-                    joint = math.exp(min(power - ends, 0.0)) - similar[p] * similar[q]
-                gram[p, q] = gram[q, p] = (unlike[p] * unlike[q] + joint) * (k / trace)
-            gram[p, p] = 2 * unlike[p] * (k / trace) + ridge
+                line[q] = gram[q, p] = (line[q] + own * unlike[q]) * (k / trace)
+            line[p] = 2 * own * (k / trace) + ridge
+
+
+@kernel
+def _expm1(x: float) -> float:
+    """exp(x) − 1 to 1e-12 for |x| ≤ 4, in a form that vectorises: a series, then doublings."""
+    small = x * (1 / 32)
+    value = 1 / 120 + small * (1 / 720 + small * (1 / 5040 + small * (1 / 40320)))
+    value = small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24 + small * value))))
+    for _ in range(5):
+        value *= value + 2
+    return value

@@ -1,7 +1,7 @@
 """Blocks on Spark: DataFrames of messages, and the few ways in which they move.
 
     stored = blocks.read(stage)                          # a partition for each stored block
-    sent = blocks.step(stored, function)                 # a pandas UDF on each
+    sent = blocks.step(stored, function)                 # a Python UDF on each
     done = blocks.step(blocks.deliver(sent, n), other)   # partition b holds the messages for b
 
 A large input that several steps need is pinned, and messages are delivered beside it, so that only
@@ -17,21 +17,22 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyspark import AccumulatorParam, Broadcast, StorageLevel, TaskContext
+from pyspark import AccumulatorParam, Broadcast, StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from klnp_spark.errors import PlatformError
 from klnp_spark.progress import Progress
 from klnp_spark.spark.session import spark_failures
 from klnp_spark.spark.task import Step, Task
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import PART_BYTES, SCHEMA, Record
+from klnp_spark.store.messages import ARROW_SCHEMA, PART_BYTES
 from klnp_spark.store.stage import Stage, part_files
 
 Notes = defaultdict[str, list[Any]]  # by kind, in the order of the blocks that made them
 
+_SCHEMA = from_arrow_schema(ARROW_SCHEMA)
 _SQL = {
     # Adaptive execution would merge partitions, and a partition is a block.
     "spark.sql.adaptive.enabled": "false",
@@ -96,25 +97,23 @@ class Blocks:
         return self.spark.read.option("__globPaths__", "false")
 
     def read(self, stage: Stage, *kinds: str) -> DataFrame:
-        frame = self.reader().schema(SCHEMA).parquet(stage.folder.uri)
+        frame = self.reader().schema(_SCHEMA).parquet(stage.folder.uri)
         return frame.where(sql.col("kind").isin(*kinds)) if kinds else frame
 
     def step(self, messages: DataFrame, step: Step, **arguments: Any) -> DataFrame:
         """Call `step(inbox, **arguments)` on each partition. It gets a broadcast's value."""
         task = self._task(step, arguments)
-        return messages.mapInPandas(lambda frames: task.on_messages(frames), SCHEMA)
+        return messages.mapInArrow(lambda batches: task.on_batches(iter(batches)), _SCHEMA)
+
+    def pandas_step(self, messages: DataFrame, step: Step, **arguments: Any) -> DataFrame:
+        """The same, as a pandas UDF."""
+        task = self._task(step, arguments)
+        return messages.mapInPandas(lambda frames: task.on_frames(iter(frames)), _SCHEMA)
 
     def source(self, table: DataFrame, step: Step, **arguments: Any) -> DataFrame:
-        """The same for a user's table, which the step gets as Arrow batches."""
+        """The same for any other table, which the step gets as Arrow batches."""
         task = self._task(step, arguments)
-        kinds = pa.schema(zip(Record._fields, _ARROW, strict=True))
-
-        def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            context = TaskContext.get()
-            for frame in task.run(batches, context.partitionId() if context else 0):
-                yield pa.RecordBatch.from_pandas(frame, kinds, preserve_index=False)
-
-        return table.mapInArrow(run, SCHEMA)  # type: ignore[arg-type]
+        return table.mapInArrow(lambda batches: task.on_table(iter(batches)), _SCHEMA)
 
     def deliver(self, messages: DataFrame, blocks: int, by_turn: bool = False) -> DataFrame:
         """Shuffle each message to the partition with its block's number."""
@@ -203,9 +202,6 @@ class Blocks:
                 stages = [s for s in map(tracker.getStageInfo, tracker.getActiveStageIds()) if s]
                 finished = sum(stage.numCompletedTasks for stage in stages)
                 self.progress.tasks(finished, sum(stage.numTasks for stage in stages) or 1)
-
-
-_ARROW = (pa.int32(), pa.int32(), pa.string(), pa.int32(), pa.int32(), pa.binary())
 
 
 def beside(*delivered: DataFrame) -> DataFrame:

@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from klnp_spark.core.space import moments, pool
 from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import listing, one_chunk, read_ids
-from klnp_spark.formats.features import read_features
+from klnp_spark.formats.features import FeatureColumns, read_features
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.sources import Shape, Source, Survey, check_same_views
+from klnp_spark.spark.reading import Read
+from klnp_spark.spark.sources import Source, Survey, check_same_views
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import PART_BYTES, Message, Rows, join
@@ -66,16 +67,17 @@ def _build(job: Job, source: Source | None, held: Stage | None, folder: Location
     if before["count"] + survey.rows > 20_000:  # enough work to be worth sharing evenly
         count = -(-count // min(job.slots, 4)) * min(job.slots, 4)
     blocks = job.blocks
-    with blocks.splitting(max(job.block_bytes, 4 * PART_BYTES), 2 * PART_BYTES // row_bytes + 1):
-        cuts = _choose_cuts(job, survey, held, count)
+    batch_rows = 4 * PART_BYTES // row_bytes + 1
+    size = max(min(job.block_bytes, survey.rows * row_bytes // job.slots), 4 * PART_BYTES)
+    with blocks.splitting(size, batch_rows):
+        cuts = _choose_cuts(job, survey, held, count, size)
         widths = {name: view["width"] for name, view in views.items()}
-        routed = [
-            blocks.source(
-                shape.frame(blocks, uris), _route_new, shape=shape, widths=widths, cuts=cuts,
-                hold=min(block_rows, (len(cuts) + 1) * (PART_BYTES // row_bytes + 1)),
-            )
-            for shape, uris in survey.groups
-        ]  # fmt: skip
+        hold = min(block_rows, count * (PART_BYTES // row_bytes + 1))
+        routed = []
+        for shape, files in survey.groups:
+            frame, read = shape.reader(blocks, files, size, batch_rows)
+            checks = {"read": read, "columns": shape.columns, "widths": widths}
+            routed.append(blocks.source(frame, _route_new, cuts=cuts, hold=hold, **checks))
         if held:
             stored = blocks.read(held, "ids", *map(view_kind, views))
             stored = blocks.deliver(stored, len(held.info["sizes"]))
@@ -113,18 +115,18 @@ def _agree(held: dict[str, dict], new: dict[str, dict], source: str) -> dict[str
     }
 
 
-def _choose_cuts(job: Job, survey: Survey, held: Stage | None, count: int) -> np.ndarray:
+def _choose_cuts(job: Job, survey: Survey, held: Stage | None, count: int, size: int) -> np.ndarray:
     """The first id of each block but the first, from a sample of the ids."""
     if count == 1:
         return np.array([], object)
     blocks = job.blocks
     share = _IDS_PER_BLOCK * count / (survey.rows + (held.info["count"] if held else 0))
-    sampled = [
-        blocks.source(
-            shape.frame(blocks, uris, ids_only=True), _sample_new, shape=shape, share=share
+    sampled = []
+    for shape, files in survey.groups:
+        frame, read = shape.reader(blocks, files, size, 2**16, ids_only=True)
+        sampled.append(
+            blocks.source(frame, _sample_new, read=read, id_=shape.columns.id, share=share)
         )
-        for shape, uris in survey.groups
-    ]
     if held:
         sampled.append(blocks.step(blocks.read(held, "ids"), _sample_held, share=share))
     ids = sorted({id_ for part in blocks.run(beside(*sampled))["ids"] for id_ in part})
@@ -136,10 +138,10 @@ def _sample(ids: pa.Array, share: float, rng: np.random.Generator) -> Note:
     return Note("ids", ids.filter(rng.random(len(ids)) < share).to_pylist())
 
 
-def _sample_new(batches: Iterator[pa.RecordBatch], shape: Shape, share: float) -> Output:
+def _sample_new(batches: Iterator[pa.RecordBatch], read: Read, id_: str, share: float) -> Output:
     rng = np.random.default_rng(0)
-    for table, file in shape.tables(batches):
-        yield _sample(read_ids(one_chunk(table[shape.columns.id]), file), share, rng)
+    for table, file in read(batches):
+        yield _sample(read_ids(one_chunk(table[id_]), file), share, rng)
 
 
 def _sample_held(inbox: Inbox, share: float) -> Output:
@@ -154,15 +156,16 @@ def _route(rows: Rows, cuts: np.ndarray, held: bool) -> Output:
 
 def _route_new(
     batches: Iterator[pa.RecordBatch],
-    shape: Shape,
+    read: Read,
+    columns: FeatureColumns,
     widths: dict[str, int],
     cuts: np.ndarray,
     hold: int,
 ) -> Output:
     """Check each batch, and hold rows back until they fill a message to each block."""
     waiting: list[Rows] = []
-    for table, file in shape.tables(batches):
-        ids, matrices = read_features(table, shape.columns, file, widths)
+    for table, file in read(batches):
+        ids, matrices = read_features(table, columns, file, widths)
         waiting.append({"id": ids} | {view_kind(view): matrices[view] for view in widths})
         if sum(len(rows["id"]) for rows in waiting) >= hold:
             yield from _route(join(waiting), cuts, held=False)

@@ -98,7 +98,7 @@ def _memory_mb() -> int:
 
 def _cores_that_fit() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(usable or 1, _memory_mb() // 1536))
+    return max(1, min(usable or 1, _memory_mb() // 3000))
 
 
 def smuggle(error: KlnpError) -> RuntimeError:

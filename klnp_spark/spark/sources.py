@@ -1,73 +1,23 @@
-"""A user's feature table: looked over on the driver, and read on the executors."""
+"""A user's feature table: its files, looked over on the driver."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
-from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.columns import is_list, listing
+from klnp_spark.formats.columns import listing
 from klnp_spark.formats.csv_header import HEAD_BYTES
 from klnp_spark.formats.feature_csv import CsvLayout, csv_layout
-from klnp_spark.formats.features import FeatureColumns, feature_columns, read_features
-from klnp_spark.spark.blocks import Blocks
+from klnp_spark.formats.features import feature_columns, read_features
+from klnp_spark.spark.reading import STREAMING, Shape, reading
 from klnp_spark.store.files import Entry, Location, user_files
 from klnp_spark.store.stage import digest
 
-_FILE = "_klnp_file"
-# Spark has no unsigned or half-precision types, but it reads them into these.
-_SPARK_TYPES = {
-    pa.float16(): pa.binary(),
-    pa.uint8(): pa.int16(),
-    pa.uint16(): pa.int32(),
-    pa.uint32(): pa.int64(),
-    pa.uint64(): pa.decimal128(20),
-}
-
-
-@dataclass(frozen=True)
-class Shape:
-    """What some files have in common, and all that a task needs to read them."""
-
-    columns: FeatureColumns
-    schema: pa.Schema
-    layout: CsvLayout | None
-
-    def frame(self, blocks: Blocks, uris: list[str], ids_only: bool = False) -> DataFrame:
-        file = sql.col("_metadata.file_path").alias(_FILE)
-        if self.layout:
-            return blocks.reader().text(uris).select(sql.col("value").cast("binary"), file)
-        names = [self.columns.id] if ids_only else self.columns.needed
-        schema = pa.schema([(name, _for_spark(self.schema.field(name).type)) for name in names])
-        return blocks.reader().schema(from_arrow_schema(schema)).parquet(*uris).select("*", file)
-
-    def tables(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.Table, str]]:
-        """The batches of `frame` as tables like the file's own, each with its file's name."""
-        for batch in batches:
-            files, start = pc.run_end_encode(batch.column(_FILE)), 0
-            for stop, uri in zip(files.run_ends.to_pylist(), files.values.to_pylist(), strict=True):
-                rows, name = batch.slice(start, stop - start), _readable(uri)
-                start = stop
-                if self.layout:
-                    yield self.layout.parse(rows.column(0), name), name
-                else:
-                    columns = {
-                        column: _restore(rows.column(column), self.schema.field(column).type)
-                        for column in rows.schema.names[:-1]
-                    }
-                    yield pa.table(columns), name
-
 
 class Survey(NamedTuple):
-    groups: list[tuple[Shape, list[str]]]  # the URIs of the files of each shape
+    groups: list[tuple[Shape, list[Location]]]  # the files of each shape
     views: dict[str, dict]  # each view's width, bytes a value and source columns
     rows: int  # an estimate for CSV
     ignored: tuple[str, ...]
@@ -82,7 +32,7 @@ class Source:
 
     def survey(self) -> Survey:
         """Read the start of every file, and check that they agree on the views."""
-        groups: list[tuple[Shape, list[str]]] = []
+        groups: list[tuple[Shape, list[Location]]] = []
         views: dict[str, dict] = {}
         rows = 0
         for file, entry in self._files:
@@ -98,10 +48,10 @@ class Source:
                 size = max(matrix.itemsize, views.get(name, {}).get("bytes", 0))
                 views[name] = {"width": matrix.shape[1], "bytes": size, "columns": names[name]}
             shape = Shape(columns, sample.schema.remove_metadata(), layout)
-            uris = next((uris for known, uris in groups if known == shape), None)
-            if uris is None:
-                groups.append((shape, uris := []))
-            uris.append(file.uri)
+            alike = next((files for known, files in groups if known == shape), None)
+            if alike is None:
+                groups.append((shape, alike := []))
+            alike.append(file)
             rows += count
         if not rows:
             raise InputError(f"{self.name}: there are no rows. Give a table with a row a shot.")
@@ -127,37 +77,14 @@ def _peek(file: Location, entry: Entry) -> tuple[pa.Table, int, CsvLayout | None
     """A file's first rows, about how many it has, and its layout if it is CSV."""
     if entry.name.startswith((".", "_")):
         raise InputError(f"{file}: Spark skips files whose names start with . or _. Rename it.")
-    try:
-        with file.open() as stream:
-            if stream.read(4) == b"PAR1":
-                parquet = pq.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
-                first = next(parquet.iter_batches(64, use_threads=False), None)
-                batches = [] if first is None else [first]
-                sample = pa.Table.from_batches(batches, parquet.schema_arrow)
-                return sample, parquet.metadata.num_rows, None
-            stream.seek(0)
-            head = stream.read(HEAD_BYTES)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{file} cannot be read: {error}") from None
+    with reading(file), file.open() as stream:
+        if stream.read(4) == b"PAR1":
+            parquet = pq.ParquetFile(stream, **STREAMING)
+            first = next(parquet.iter_batches(64, use_threads=False), None)
+            sample = pa.Table.from_batches([] if first is None else [first], parquet.schema_arrow)
+            return sample, parquet.metadata.num_rows, None
+        stream.seek(0)
+        head = stream.read(HEAD_BYTES)
     layout = csv_layout(head, str(file), len(head) == entry.size)
     lines = len(head.splitlines()) * entry.size // len(head) if len(layout.sample) else 0
     return layout.sample, lines, replace(layout, sample=layout.schema.empty_table())
-
-
-def _for_spark(kind: pa.DataType) -> pa.DataType:
-    return pa.list_(_for_spark(kind.value_type)) if is_list(kind) else _SPARK_TYPES.get(kind, kind)
-
-
-def _restore(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Undo `_for_spark` where it matters."""
-    if is_list(kind) and kind.value_type == pa.float16():
-        values = _restore(array.values, kind.value_type)
-        offsets = pa.array(np.asarray(array.offsets))
-        return pa.ListArray.from_arrays(offsets, values, mask=array.is_null())
-    if kind == pa.float16():
-        return array.cast(pa.binary(2)).view(kind)
-    return array.cast(kind) if kind == pa.uint64() else array
-
-
-def _readable(uri: str) -> str:
-    return "/" + unquote(uri[5:]).lstrip("/") if uri.startswith("file:") else unquote(uri)

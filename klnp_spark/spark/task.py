@@ -1,6 +1,6 @@
 """What runs inside a task: a step reads its inbox, and yields messages and notes."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import count
@@ -8,13 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark import Accumulator, Broadcast, TaskContext
 from threadpoolctl import threadpool_limits
 
 from klnp_spark.core.arrays import groups
 from klnp_spark.errors import KlnpError
 from klnp_spark.spark.session import smuggle
-from klnp_spark.store.messages import PART_BYTES, Message, Record, Rows, pack, take, unpack
+from klnp_spark.store.messages import (
+    ARROW_SCHEMA,
+    PART_BYTES,
+    Message,
+    Record,
+    Rows,
+    pack,
+    read_records,
+    take,
+    unpack,
+)
 
 
 class Note(NamedTuple):
@@ -71,18 +82,29 @@ class Task(NamedTuple):
     notes: Accumulator
     serial: int
 
-    def on_messages(self, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        """The pandas UDF."""
-        rows = (
-            row for frame in frames for row in zip(*map(frame.get, Record._fields), strict=True)
-        )
-        inbox = Inbox(map(Record._make, rows))
-        if inbox.block >= 0:
-            yield from self.run(inbox, inbox.block)
-        for _ in rows:  # Spark reuses a worker only if it has read all its input
-            pass
+    def on_frames(self, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        """As a pandas UDF."""
+        rows = (row for frame in frames for row in frame[list(Record._fields)].itertuples(False))
+        for records in self._on_records(map(Record._make, rows)):
+            yield pd.DataFrame(records, columns=Record._fields)
 
-    def run(self, source: Any, origin: int) -> Iterator[pd.DataFrame]:
+    def on_batches(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """As an Arrow UDF, which spares a copy of every message."""
+        received = (record for batch in batches for record in read_records(batch))
+        return map(_as_batch, self._on_records(received))
+
+    def on_table(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """As an Arrow UDF on a user's table, whose batches the step gets as they are."""
+        context = TaskContext.get()
+        return map(_as_batch, self._run(batches, context.partitionId() if context else 0))
+
+    def _on_records(self, records: Iterator[Record]) -> Iterator[list[Record]]:
+        inbox = Inbox(records)
+        if inbox.block >= 0:
+            yield from self._run(inbox, inbox.block)
+        deque(records, 0)  # Spark reuses a worker only if it has read all its input
+
+    def _run(self, source: Any, origin: int) -> Iterator[list[Record]]:
         context = TaskContext.get()
         _limit_threads(max(1, int(context.cpus())) if context else 1)
         arguments = {
@@ -100,12 +122,16 @@ class Task(NamedTuple):
                     batch.append(Record(item.block, origin, item.kind, item.turn, next(part), data))
                     size += len(data)
                     if size >= PART_BYTES * 0.9:
-                        yield pd.DataFrame(batch, columns=Record._fields)
+                        yield batch
                         batch, size = [], 0
         except KlnpError as error:
             raise smuggle(error) from None
         if batch:
-            yield pd.DataFrame(batch, columns=Record._fields)
+            yield batch
+
+
+def _as_batch(records: list[Record]) -> pa.RecordBatch:
+    return pa.record_batch(list(map(list, zip(*records, strict=True))), ARROW_SCHEMA)
 
 
 @cache

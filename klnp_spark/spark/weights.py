@@ -46,7 +46,7 @@ def _build(
         wanted = blocks.deliver(blocks.step(lists, _ask, views=shared), count)
         halo = blocks.deliver(blocks.step(beside(held, wanted), _answer), count, by_turn=True)
         inputs = beside(held, blocks.deliver(lists, count), halo)
-    solved = blocks.step(inputs, _solve, views=shared, graph=job.settings.graph)
+    solved = blocks.pandas_step(inputs, _solve, views=shared, graph=job.settings.graph)
     notes = blocks.write(solved, folder)[1]
     edges = dict(notes["edges"])
     return {
@@ -103,7 +103,7 @@ def _solve(inbox: Inbox, views: list[View], graph: Graph) -> Output:
             )  # fmt: skip
             yield Note("rescued", rescued)
     kept = weight > _NEGLIGIBLE
-    offsets = pa.array(np.cumsum([0, *kept.sum(axis=1)]), pa.int32())
+    offsets = np.cumulative_sum(kept.sum(axis=1), dtype=np.int32, include_initial=True)
     lists = {
         "neighbour": pa.ListArray.from_arrays(offsets, neighbour[kept]),
         "weight": pa.ListArray.from_arrays(offsets, weight[kept]),

@@ -15,7 +15,17 @@ import pyarrow as pa
 
 Rows = dict[str, Any]  # one- or two-dimensional NumPy arrays, or Arrow arrays of text or lists
 
-SCHEMA = "block int, origin int, kind string, turn int, part int, data binary"
+_INT = pa.int32()
+ARROW_SCHEMA = pa.schema(
+    {
+        "block": _INT,
+        "origin": _INT,
+        "kind": pa.string(),
+        "turn": _INT,
+        "part": _INT,
+        "data": pa.binary(),
+    }
+)
 PART_BYTES = 2 * 2**20  # small enough for the JVM to treat as an ordinary object
 
 
@@ -37,6 +47,12 @@ class Record(NamedTuple):
     @property
     def rows(self) -> Rows:
         return unpack([self])
+
+
+def read_records(batch: pa.RecordBatch | pa.Table) -> Iterator[Record]:
+    """A batch's records, whose data is not copied."""
+    heads = (batch[name].to_pylist() for name in Record._fields[:-1])
+    return map(Record._make, zip(*heads, (cell.as_buffer() for cell in batch["data"]), strict=True))
 
 
 def take(rows: Rows, index: Any) -> Rows:

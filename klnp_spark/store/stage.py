@@ -61,22 +61,19 @@ class Stage:
         import pyarrow as pa  # here, so that `klnp status` starts without it
         import pyarrow.parquet as pq
 
-        from klnp_spark.store.messages import Record
+        from klnp_spark.store.messages import read_records
 
         def wanted(record_block: int, kind: str) -> bool:
             return kind in kinds and block in (None, record_block)
 
-        records = []
+        records: list[Record] = []
         try:
             with (self.folder / name).open() as file:
                 parquet = pq.ParquetFile(file, page_checksum_verification=True)
                 for group in range(parquet.num_row_groups):
-                    heads = parquet.read_row_group(group, Record._fields[:-1], use_threads=False)
-                    found = list(zip(*heads.to_pydict().values(), strict=True))
-                    if any(wanted(head[0], head[2]) for head in found):
-                        data = parquet.read_row_group(group, ["data"], use_threads=False)[0]
-                        pairs = zip(found, data, strict=True)
-                        records += [Record._make((*head, cell.as_buffer())) for head, cell in pairs]
+                    heads = parquet.read_row_group(group, ["block", "kind"], use_threads=False)
+                    if any(map(wanted, *heads.to_pydict().values())):
+                        records += read_records(parquet.read_row_group(group, use_threads=False))
         except (OSError, pa.ArrowException) as error:
             raise self._damaged(name, f"cannot be read ({error})") from None
         return [record for record in records if wanted(record.block, record.kind)]
