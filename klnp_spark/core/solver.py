@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from klnp_spark.core.arrays import spans
-from klnp_spark.core.krylov import Scalars, Vectors
+from klnp_spark.core.bicgstab import Scalars, Vectors
 from klnp_spark.core.lanes import LANES, spread_bits, sweep, zeros
 from klnp_spark.errors import ConvergenceError
 
@@ -89,7 +89,9 @@ class Solver:
                 )
             wide |= bool((size > before / 2)[open_].any())
             before, unit = size, np.where(open_, size, np.inf)
-            gain = np.maximum(0.5 * target / unit, _WIDE_GAIN if wide else _NARROW_GAIN)
+            gain = np.maximum(
+                0.5 * np.minimum(target, size) / unit, _WIDE_GAIN if wide else _NARROW_GAIN
+            )
             scaled = (residual / unit).astype(np.float64 if wide else np.float32)
             limit = _PRODUCTS // 4 if wide else _NARROW_PRODUCTS
             correction, products = self._correct(free, scaled, gain, limit)

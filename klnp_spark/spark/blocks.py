@@ -37,6 +37,9 @@ _SQL = {
     # Adaptive execution would merge partitions, and a partition is a block.
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.unionOutputPartitioning": "true",
+    # A retried step may batch its messages differently, and either attempt's are as good.
+    "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
+    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
     "spark.sql.files.maxRecordsPerFile": "0",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
@@ -206,7 +209,7 @@ class Blocks:
 
 def beside(*delivered: DataFrame) -> DataFrame:
     """Join delivered or pinned DataFrames partition by partition, in this order, with no shuffle."""
-    return reduce(DataFrame.union, delivered)
+    return reduce(lambda first, second: first.union(second), delivered)
 
 
 def readdress(messages: DataFrame, targets: Sequence[Sequence[int]]) -> DataFrame:

@@ -2,21 +2,25 @@
 
 A block's *boundary* is its rows that other blocks read, and its *halo* is the rows that it reads
 from them. Solving each block for given halo values g gives new boundary values T(g), and the answer
-is the g with g = T(g). BiCGSTAB finds it with one Spark job for each product. W stays pinned on the
-executors; only boundary and halo values move, and the driver sees only sums.
+is the g with g = T(g). Orthomin finds it with one Spark job for each product. W stays pinned on the
+executors, and only boundary and halo values move.
 
-Extra columns solve t = 1 + T(t), the expected number of edge crossings before a walk meets a
-label. That turns a residual into a bound on the error, which a last, exact round confirms.
+What is slow to cross blocks is smooth, so the driver also solves the problem with one value for
+each *region* of cells, and adds that to every direction. It sees only sums, by region.
+
+Extra columns solve t = 1 + T(t), the expected number of crossings before a walk meets a label. That
+turns a residual into a bound on the error, which a last, exact round confirms.
 """
 
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from klnp_spark.core.arrays import uniform
-from klnp_spark.core.keys import cell_of, rows_of, shot_of
-from klnp_spark.core.krylov import Step, Vectors
+from klnp_spark.core.arrays import unpack_bits
+from klnp_spark.core.keys import cell_of, rows_of
+from klnp_spark.core.orthomin import Iterate, Step
 from klnp_spark.spark.labelling import Known
 from klnp_spark.spark.system import Share, System, assemble
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
@@ -26,33 +30,56 @@ from klnp_spark.store.messages import Message
 class Order(NamedTuple):
     """What the driver asks of one system's blocks in a round."""
 
-    step: Step | None  # the update that the last round's product calls for
     accuracy: np.ndarray  # for the local solves, by column
+    step: Step | None = None  # the update that the last round's product calls for
+    last_shift: np.ndarray | None = None  # (regions, columns) what that round added to the residual
+    shift: np.ndarray | None = None  # what this one adds
+
+
+class Report(NamedTuple):
+    """What a block tells the driver. All are by column."""
+
+    residual: np.ndarray  # the largest on its boundary
+    crossings: np.ndarray  # the longest walk so far, by mask
+    pull: np.ndarray  # (regions, columns) what the values just sent add to each region's rows
+    sums: np.ndarray | None = None
 
 
 def prepare(inbox: Inbox, shares: list[Share], known: Known) -> Output:
-    """Assemble a block, and tell other blocks which of their rows it reads."""
+    """Assemble a block, and tell other blocks which of their rows it reads, and how much."""
     share = shares[inbox.block]
-    parts = assemble(inbox.block, share, inbox.gather(), known).parts
-    for kind, rows in parts.items():
+    system = assemble(inbox.block, share, inbox.gather(), known)
+    for kind, rows in system.parts.items():
         yield Message(inbox.block, kind, rows)
-    halo = parts["halo"]["key"]
-    wanted = {"key": halo, "reader": np.full(len(halo), inbox.block)}
-    yield from scatter("wanted", share.owner[cell_of(halo)], wanted)
+    halo = system.parts["halo"]["key"]
+    owner = share.owner[cell_of(halo)]
+    yield from scatter("wanted", owner, {"key": halo, "reader": np.full(len(halo), inbox.block)})
+    by_region = _summing(share, system.parts["rows"]["key"], np.ones(len(system)))
+    pull = (by_region @ system.matrix[:, len(system) :]).tocoo()
+    rows = {"key": halo[pull.col], "region": pull.row, "weight": pull.data.astype(np.float32)}
+    yield from scatter("pull", owner[pull.col], rows)
+
+
+def _summing(share: Share, key: np.ndarray, counted: np.ndarray) -> sparse.csr_array:
+    """(regions, nodes) adds up the nodes that are `counted`, by region."""
+    places = share.region_of(key), np.arange(len(key))
+    return sparse.csr_array((counted.astype(np.float64), places), (share.regions, len(key)))
 
 
 class _Block:
-    """A block's view of a round. Vectors hold its boundary rows, followed by its halo."""
+    """A block's view of a round. Values on its *edge* are for its boundary and then its halo."""
 
     def __init__(self, inbox: Inbox, shares: list[Share]) -> None:
-        self.number, self.held = inbox.block, inbox.gather()
-        self.group = shares[self.number].group
-        self.name = shares[self.number].view, self.group.number
+        self.number, self.held, self.share = inbox.block, inbox.gather(), shares[inbox.block]
+        self.group, self.key = self.share.group, self.held["rows"]["key"]
+        self.name = self.share.view, self.group.number
         self.system = System(self.group, self.held)
         self.concepts = len(self.group.columns)
-        self._wanted = self.held.get("wanted") or dict.fromkeys(("key", "reader"), np.empty(0, int))
-        read = rows_of(self.held["rows"]["key"], self._wanted["key"])
+        nobody = dict.fromkeys(("key", "reader", "region", "weight"), np.empty(0, int))
+        self._wanted, self._pull = (self.held.get(kind, nobody) for kind in ("wanted", "pull"))
+        read = rows_of(self.key, self._wanted["key"])
         self.boundary, self._sent = np.unique(read, return_inverse=True)
+        self.edge_key = np.concatenate([self.key[self.boundary], self.held["halo"]["key"]])
 
     def send(self, values: np.ndarray) -> Output:
         """Keep values for the boundary, and pass them to the blocks that read them."""
@@ -60,61 +87,77 @@ class _Block:
         yield from scatter("sent", self._wanted["reader"], {"value": values[self._sent]})
 
     def received(self) -> np.ndarray:
-        """What `send` gave last round, for the boundary and the halo."""
-        kinds = [kind for kind in ("kept", "sent") if kind in self.held]
-        return np.concatenate([self.held[kind]["value"] for kind in kinds])
+        """What `send` gave last round, for the whole edge."""
+        return np.concatenate([self.held[k]["value"] for k in ("kept", "sent") if k in self.held])
 
     def halo(self, values: np.ndarray) -> np.ndarray:
         return values[len(self.boundary) :]
 
-    @property
-    def reached(self) -> np.ndarray:
-        return self.held["reached"]["bits"]
+    def by_column(self, bits: np.ndarray) -> np.ndarray:
+        flags = unpack_bits(bits, self.concepts)
+        return np.hstack([flags, flags[:, self.group.first_of_mask]])
 
     @cached_property
     def free(self) -> np.ndarray:
-        free = self.system.free(self.reached)
-        return np.hstack([free, free[:, self.group.first_of_mask]])
+        return self.by_column(self.system.free_bits(self.held["reached"]["bits"]))
 
-    def note(self, value: Any) -> Note:
-        return Note("round", (self.name, value))
+    def direction(self, residual: np.ndarray, shift: Any) -> np.ndarray:
+        region = self.share.region_of(self.edge_key)
+        return residual + shift[region] * self.by_column(self.held["free"]["bits"])
 
-    def advanced(self, step: Step | None) -> Vectors:
-        """The Krylov vectors, brought up to date with last round's residual or product."""
-        if step is None:
-            return Vectors.start(self.received())
-        vectors = Vectors(**self.held["vectors"])
-        vectors.advance(step, self.received())
-        return vectors
+    def iterate(self, order: Order) -> Iterate:
+        """The iteration, brought up to date with last round's residual or product."""
+        if order.step is None:
+            return Iterate.start(self.received())
+        held = Iterate.from_rows(self.held["iterate"])
+        return held.advance(order.step, self.direction(held.r, order.last_shift), self.received())
+
+    def report(self, residual: np.ndarray, values: np.ndarray, sent: np.ndarray, sums: Any) -> Note:
+        places = self._pull["region"], rows_of(self.key[self.boundary], self._pull["key"])
+        pull = sparse.csr_array((self._pull["weight"], places), (self.share.regions, len(sent)))
+        largest = np.abs(residual[: len(sent)]).max(axis=0, initial=0)
+        crossings = values[:, self.concepts :].max(axis=0, initial=0)
+        return Note("round", (self.name, Report(largest, crossings, pull @ sent, sums)))
+
+    def coarsen(self) -> Note:
+        """For each mask, this block's part of I − W among free rows, summed by region."""
+        matrix, keys = self.system.matrix, np.concatenate([self.key, self.held["halo"]["key"]])
+        halo = self.by_column(self.halo(self.held["free"]["bits"]))
+        parts, free = [], np.vstack([self.free, halo])[:, self.concepts :]
+        for moves in free.T:
+            summing = _summing(self.share, keys, moves)
+            own = summing[:, : len(self.key)]
+            parts.append(
+                (sparse.diags_array(own.sum(axis=1)) - own @ matrix @ summing.T, own.sum(1))
+            )
+        pulling = _summing(self.share, self.key, np.diff(matrix.indptr) > 0).sum(axis=1)
+        return Note("coarse", (self.name, (parts, pulling)))
 
 
 def reach(inbox: Inbox, shares: list[Share]) -> Output:
     """Spread, across one more edge, the knowledge of which rows have a path to a label."""
     block = _Block(inbox, shares)
-    system, before = (
-        block.system,
-        np.zeros(len(block.boundary) + block.system.solver.halo, np.uint64),
-    )
+    system, before = block.system, np.zeros((len(block.edge_key), 2), np.uint64)
     if "kept" in block.held:
         before = block.received()
-    bits = system.solver.reach(system.anchors, block.halo(before))
-    yield Message(block.number, "reached", {"bits": bits})
-    yield from block.send(bits[block.boundary])
-    yield block.note(bool((bits[block.boundary] != before[: len(block.boundary)]).any()))
+    reached = system.solver.reach(system.anchors, block.halo(before)[:, 0])
+    after = np.column_stack([reached, system.free_bits(reached)])[block.boundary]
+    yield Message(block.number, "reached", {"bits": reached})
+    yield Message(block.number, "free", {"bits": before[:, 1]})  # final once nothing changes
+    yield from block.send(after)
+    yield Note("round", (block.name, bool((after != before[: len(after)]).any())))
 
 
 def multiply(inbox: Inbox, shares: list[Share], orders: dict[Any, Order]) -> Output:
     """One product with I − T."""
     block = _Block(inbox, shares)
     order = orders[block.name]
-    vectors = block.advanced(order.step)
-    operand = vectors.operand(order.step)
-    inside = block.system.solver.solve(block.free, None, block.halo(operand), order.accuracy)
-    product = (operand[: len(block.boundary)] - inside[block.boundary]).astype(np.float32)
-    shadow = uniform(shot_of(block.held["rows"]["key"][block.boundary])).astype(np.float32)
-    sums = vectors.sums(np.repeat(shadow, product.shape[1]), product)
-    yield block.note((sums, vectors.x[:, block.concepts :].max(axis=0, initial=0)))
-    yield Message(block.number, "vectors", vars(vectors))
+    iterate = block.iterate(order)
+    direction = block.direction(iterate.r, order.shift)
+    inside = block.system.solver.solve(block.free, None, block.halo(direction), order.accuracy)
+    product = (direction[: len(block.boundary)] - inside[block.boundary]).astype(np.float32)
+    yield block.report(iterate.r, iterate.x, product, iterate.sums(product))
+    yield Message(block.number, "iterate", iterate.as_rows())
     yield from block.send(product)
 
 
@@ -124,18 +167,21 @@ def evaluate(
     """Solve the block for the values so far, to a proven accuracy, and find their true residual."""
     block = _Block(inbox, shares)
     order, system, concepts = orders[block.name], block.system, block.concepts
-    base = np.zeros((len(block.boundary) + system.solver.halo, len(order.accuracy)))
-    if order.step is not None:
-        base = block.held["base"]["value"] + block.advanced(order.step).x
-    halo, accuracy = block.halo(base), order.accuracy
-    values, walk = system.solve(block.reached, halo[:, :concepts], accuracy[:concepts])
+    base = np.zeros((len(block.edge_key), len(order.accuracy)))
+    if order.step is None:
+        yield block.coarsen()
+    else:
+        # Adding the residual is one step of g ← T(g), which cannot fail to help.
+        iterate = block.iterate(order)
+        base = block.held["base"]["value"] + iterate.x + iterate.r
+    halo, accuracy, reached = block.halo(base), order.accuracy, block.held["reached"]["bits"]
+    values, walk = system.solve(reached, halo[:, :concepts], accuracy[:concepts])
     free, local = block.free[:, concepts:], accuracy[concepts:] / walk[block.group.first_of_mask]
     crossings = system.solver.solve(free, None, halo[:, concepts:], local) + free
     residual = np.hstack([values[block.boundary], crossings[block.boundary]])
-    residual -= base[: len(block.boundary)]
-    longest = base[:, concepts:].max(axis=0, initial=0)
-    yield block.note((np.abs(residual).max(axis=0, initial=0), longest))
+    residual = (residual - base[: len(residual)]).astype(np.float32)
+    yield block.report(residual, base, residual, None)
     yield Message(block.number, "base", {"value": base})
-    yield from block.send(residual.astype(np.float32))
+    yield from block.send(residual)
     if scores:
-        yield from system.send_scores(values, block.reached, **scores)
+        yield from system.send_scores(values, reached, **scores)

@@ -27,10 +27,14 @@ _DEFAULTS = {
     "spark.shuffle.spill.compress": "false",
     "spark.broadcast.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
+    "spark.executorEnv.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # far fewer page faults
     "spark.buffer.size": str(2**20),
 }
 # In local mode the JVM only passes bytes along, so a quick start matters more than peak speed.
-_LOCAL_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -Xmn192m -Xms320m"
+_LOCAL_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -XX:MetaspaceSize=256m -Xmn256m "
+    "-XX:InitialHeapSize=448m -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
+)
 
 
 def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -> SparkSession:

@@ -44,6 +44,14 @@ class Share:
     group: Group
     owner: np.ndarray  # the task that solves each cell's rows
 
+    @property
+    def regions(self) -> int:
+        """How many runs of cells the coarse problem has. Each mask needs a dense matrix of them."""
+        return min(len(self.owner), int(1024 / np.sqrt(len(self.group.first_of_mask))))
+
+    def region_of(self, key: np.ndarray) -> np.ndarray:
+        return cell_of(key) * np.int64(self.regions) // len(self.owner)
+
 
 @dataclass(frozen=True)
 class System:
@@ -58,6 +66,12 @@ class System:
         indptr = np.cumulative_sum(degree, dtype=np.int32, include_initial=True)
         return Solver(indptr, edges["column"], edges["weight"], len(self.parts["halo"]["key"]))
 
+    @property
+    def matrix(self) -> sparse.csr_array:
+        solver = self.solver
+        shape = len(self), len(self) + solver.halo
+        return sparse.csr_array((solver.data, solver.indices, solver.indptr), shape)
+
     def __len__(self) -> int:
         return len(self.parts["rows"]["key"])
 
@@ -68,17 +82,18 @@ class System:
         bits[self.parts["given"]["row"]] = self.parts["given"]["anchored"]
         return bits
 
-    def free(self, reached: np.ndarray) -> np.ndarray:
-        """(n, concepts) the rows to solve for: reached, and not clamped."""
+    def free_bits(self, reached: np.ndarray) -> np.ndarray:
+        """For each row, the concepts to solve it for: reached, and not clamped."""
         bits = reached.copy()
         bits[self.parts["given"]["row"]] &= ~self.parts["given"]["clamped"]
-        return unpack_bits(bits, len(self.group.columns))
+        return bits
 
     def solve(
         self, reached: np.ndarray, halo: np.ndarray, error: np.ndarray | float
     ) -> tuple[np.ndarray, np.ndarray]:
         """(n, concepts) values within `error` for these `halo` values, and the longest walks."""
-        free, group = self.free(reached), self.group
+        group = self.group
+        free = unpack_bits(self.free_bits(reached), len(group.columns))
         source = np.zeros(free.shape)
         source[self.parts["given"]["row"]] = self.parts["given"]["source"]
         walk = self.solver.longest_walk(free[:, group.first_of_mask])[group.mask]

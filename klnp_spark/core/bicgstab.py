@@ -1,9 +1,4 @@
-"""BiCGSTAB for many right-hand sides, in steps of one product and one global sum.
-
-`Vectors` holds some rows of the iteration and `Scalars` steers it from sums over all rows. One
-block keeps both in a loop; many blocks keep the vectors on the executors and the scalars on the
-driver. Columns are independent systems.
-"""
+"""BiCGSTAB within one block, for many right-hand sides. Columns are independent systems."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -46,14 +41,10 @@ class Vectors:
         _advance(step.closing, length, turn, *flat)
 
     def sums(self, shadow: np.ndarray, product: np.ndarray) -> np.ndarray:
-        """(5, columns) over the first len(product) rows: r̂·r, r̂·y, y·r, y·y and max |r|."""
+        """(5, columns): r̂·r, r̂·y, y·r, y·y and max |r|."""
         out = _sums(shadow.reshape(-1), self.r.reshape(-1), product.reshape(-1), product.shape[1])
-        return pool_sums(out.astype(np.float64).reshape(5, _RUN, -1).swapaxes(0, 1))
-
-
-def pool_sums(parts: np.ndarray) -> np.ndarray:
-    """Combine (parts, 5, columns) results of `Vectors.sums`."""
-    return np.vstack([parts[:, :4].sum(axis=0), parts[:, 4].max(axis=0)])
+        runs = out.astype(np.float64).reshape(5, _RUN, -1)
+        return np.vstack([runs[:4].sum(axis=1), runs[4].max(axis=0)])
 
 
 class Scalars:
