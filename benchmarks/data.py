@@ -73,7 +73,9 @@ def vectors(matrix: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, matrix.ravel())
 
 
-def job(folder: Path, shots: int, widths: tuple[int, ...], labelled: int) -> Path:
+def job(
+    folder: Path, shots: int, widths: tuple[int, ...], labelled: int, concepts: int = 39
+) -> Path:
     """Write features, labels and truth (at most 20,000 other shots) once, and say where."""
     folder = folder / f"{shots}-{'-'.join(map(str, widths))}-{labelled}"
     if (folder / "truth.parquet").exists():
@@ -88,7 +90,8 @@ def job(folder: Path, shots: int, widths: tuple[int, ...], labelled: int) -> Pat
         start += len(chunk)
     order = np.random.default_rng(0).permutation(shots)
     for name, rows in ("labels", order[:labelled]), ("truth", order[labelled:][:20_000]):
-        pq.write_table(label_table(ids(rows), CONCEPTS, truth(rows)), folder / f"{name}.parquet")
+        table = label_table(ids(rows), CONCEPTS[:concepts], truth(rows)[:, :concepts])
+        pq.write_table(table, folder / f"{name}.parquet")
     return folder
 
 

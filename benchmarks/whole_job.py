@@ -11,6 +11,7 @@ from pathlib import Path
 import data
 import numpy as np
 import pandas as pd
+import traffic
 from measure import KLNP, Run, measure, verdict
 from sklearn.metrics import average_precision_score
 
@@ -76,7 +77,7 @@ def half_million(work: Path) -> None:
 
 def growth(work: Path) -> None:
     small, large = (
-        ours(data.job(work, shots, (225,), shots // 100), "memory.block_mb=64")[0]
+        ours(data.job(work, shots, (225,), shots // 100), "memory.block_mb=128")[0]
         for shots in (100_000, 1_000_000)
     )
     verdict("Time, for ten times the shots", large.seconds / small.seconds, 15, at_most=True)
@@ -85,7 +86,10 @@ def growth(work: Path) -> None:
 
 def large(work: Path) -> None:
     shots, width = 4_000_000, 444
-    run, _ = ours(data.job(work, shots, (width,), shots // 100), "memory.block_mb=96")
+    job = data.job(work, shots, (width,), shots // 20, concepts=7)
+    log = [f"dir={job}", "enabled=true", "compress=false", "rolling.enabled=false"]
+    run, _ = ours(job, "memory.block_mb=64", *(f"spark.eventLog.{option}" for option in log))
+    traffic.main(max(job.glob("local-*")))
     verdict("Features over peak memory", shots * width * 4 / 1e9 / run.peak_gb, 2)
 
 

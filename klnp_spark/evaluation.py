@@ -21,6 +21,7 @@ DENOMINATORS = ("capped", "relevant")
 class Evaluation:
     ap: dict[str, float]  # by concept, for those with a relevant shot left to find
     relevant: dict[str, int]
+    skipped: list[str]  # the truth's other concepts: not ranked, or with nothing left to find
     unjudged: int  # the most unlabelled shots of any concept that the truth does not mention
     cutoff: int | None
     denominator: str
@@ -68,6 +69,7 @@ def evaluate(
     return Evaluation(
         {name: average_precision(found, len(found), cutoff, capped) for name, found in ranks.items()},
         {name: len(found) for name, found in ranks.items()},
+        [name for name in truth.concepts if name not in ranks],
         max(unjudged.values()), cutoff, denominator, judged_only,
     )  # fmt: skip
 

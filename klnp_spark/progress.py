@@ -51,8 +51,12 @@ class Progress:
         """Say where the current stage has got to, such as its round."""
         self._detail = f": {text}"
 
+    @property
+    def activity(self) -> str:
+        return self._stage + self._detail
+
     def tasks(self, done: int, total: int) -> None:
-        text = f"{self._stage}{self._detail}"
+        text = self.activity
         if bar := self._bar:
             bar.update(bar.task_ids[0], description=text, completed=done, total=total)
         if not self._console.is_terminal and time.perf_counter() > self._printed + _PLAIN_INTERVAL:

@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,13 @@ def graph_of(archive, view="v"):
     matrix = np.zeros((len(ids), len(ids)))
     matrix[ids.get_indexer(edges["id"]), ids.get_indexer(edges["neighbour"])] = edges["weight"]
     return matrix
+
+
+def hadoop_uri(spark, folder):
+    """Mount a folder on Hadoop's viewfs, so that it can be reached only through the JVM."""
+    table = f"mount{uuid.uuid4().hex}"
+    spark.conf.set(f"fs.viewfs.mounttable.{table}.link./data", folder.as_uri())
+    return f"viewfs://{table}/data"
 
 
 def snapshot(folder):

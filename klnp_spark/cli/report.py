@@ -46,6 +46,8 @@ def evaluation(result: "Evaluation") -> None:
     _say(
         f"MAP {result.map:.4f} ({depth} unlabelled shots; divided by {divisor[result.denominator]})"
     )
+    if result.skipped:
+        _say(f"Left out, as not ranked or with nothing left to find: {', '.join(result.skipped)}.")
     if result.unjudged and not result.judged_only:
         _say(
             f"The truth leaves out up to {result.unjudged:,} shots, which count as not relevant. "

@@ -9,6 +9,8 @@ bits and its cell in the low ones. So keys sort as ids do, and a key says which 
 import numpy as np
 import pandas as pd
 
+from klnp_spark.core.arrays import spans
+
 CELL_BITS = 20
 
 
@@ -21,12 +23,15 @@ def shot_of(key: np.ndarray) -> np.ndarray:
 
 
 def cell_of(key: np.ndarray) -> np.ndarray:
-    return (key & (2**CELL_BITS - 1)).astype(np.int32)
+    return key.astype(np.int32) & np.int32(2**CELL_BITS - 1)
 
 
 def rows_of(held: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The position in `held` of each of `keys`, or −1. Hashing beats a binary search here."""
-    return pd.Index(held).get_indexer(keys.ravel()).reshape(keys.shape).astype(np.int32)
+    index, rows = pd.Index(held), np.empty(keys.shape, np.int32)
+    for part in spans(keys.size, 2**20):
+        rows.reshape(-1)[part] = index.get_indexer(keys.reshape(-1)[part])
+    return rows
 
 
 def members(key: np.ndarray, copies: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -37,8 +37,10 @@ class Iterate(NamedTuple):
 
     def sums(self, product: np.ndarray) -> np.ndarray:
         """(3, remembered + 1, columns) over the first rows: v·v, v·y and v·r for v in [*q, y]."""
-        r, *vectors = (v[: len(product)].astype(np.float64) for v in (self.r, *self.q, product))
-        dots = [[np.einsum("ij,ij->j", v, w) for w in (v, vectors[-1], r)] for v in vectors]
+        r, *vectors = (v[: len(product)] for v in (self.r, *self.q, product))
+        dots = [
+            [np.einsum("ij,ij->j", v, w, dtype=float) for w in (v, vectors[-1], r)] for v in vectors
+        ]
         return np.swapaxes(dots, 0, 1)
 
     def as_rows(self) -> dict[str, np.ndarray]:

@@ -44,25 +44,31 @@ class Solver:
     def longest_walk(self, free: np.ndarray) -> np.ndarray:
         """For each column of `free`, an upper bound on the expected steps among its free rows."""
         halo = np.zeros((self.halo, free.shape[1]), np.float32)
-        steps = self.solve(free, free, halo, np.full(free.shape[1], WALK_RESIDUAL))
+        steps = self.solve(free, (slice(None), free), halo, np.full(free.shape[1], WALK_RESIDUAL))
         return np.maximum(steps.max(axis=0, initial=0), 1) / (1 - WALK_RESIDUAL)
 
     def solve(
-        self, free: np.ndarray, source: np.ndarray | None, halo: np.ndarray, residual: np.ndarray
+        self,
+        free: np.ndarray,
+        source: tuple[np.ndarray | slice, np.ndarray] | None,
+        halo: np.ndarray,
+        residual: np.ndarray,
     ) -> np.ndarray:
-        """(n, concepts) values whose residual is within `residual`, which is per concept.
+        """(n, concepts) values, of the halo's type, whose residual is within `residual` by concept.
 
         `free` is boolean, and a free row must have a path to a row that is not, or to the halo.
+        `source` is some rows and their terms; the others' are zero.
         """
-        out = np.zeros(free.shape)
+        out = np.zeros(free.shape, halo.dtype)
         for lanes in spans(free.shape[1], LANES):
             if np.isinf(residual[lanes]).all():
                 continue
-            x = zeros(len(free) + self.halo, np.float64)
+            x, given = zeros(len(free) + self.halo, np.float64), np.zeros((0, LANES))
             x[len(free) :] = _lanes(halo, lanes)
-            given = np.zeros((0, LANES)) if source is None else _lanes(source, lanes, np.float64)
-            target = _lanes(residual[None], lanes, np.float64)[0]
-            self._refine(_lanes(free, lanes), given, x, target)
+            if source:
+                given = np.zeros((len(free), LANES))
+                given[source[0]] = _lanes(source[1], lanes)
+            self._refine(_lanes(free, lanes), given, x, _lanes(residual[None], lanes)[0])
             out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
         return out
 
@@ -70,11 +76,12 @@ class Solver:
         self, free: np.ndarray, source: np.ndarray, x: np.ndarray, target: np.ndarray
     ) -> None:
         """Correct x in float32 passes, checked in float64, and in float64 if those stall."""
-        own, residual = x[: len(free)], np.empty(free.shape)
+        own = x[: len(free)]
         if len(source):
-            own += np.where(free, 0, source)
+            np.copyto(own, source, where=~free)
         wide, spent, before = False, 0, np.full(LANES, np.inf)
         while True:
+            residual = np.empty(free.shape)
             sweep(self.indptr, self.indices, self.data, free, source, x, residual)
             residual -= own
             size = _largest(residual)
@@ -92,12 +99,14 @@ class Solver:
             gain = np.maximum(
                 0.5 * np.minimum(target, size) / unit, _WIDE_GAIN if wide else _NARROW_GAIN
             )
-            scaled = (residual / unit).astype(np.float64 if wide else np.float32)
+            residual /= unit
+            residual = residual.astype(np.float64 if wide else np.float32, copy=False)
             limit = _PRODUCTS // 4 if wide else _NARROW_PRODUCTS
-            correction, products = self._correct(free, scaled, gain, limit)
+            correction, products = self._correct(free, residual, gain, limit)
             wide |= products >= limit
             spent += products + 10
-            own += correction * size
+            own += np.multiply(correction, size, out=residual, casting="same_kind")
+            del correction
 
     def _correct(
         self, free: np.ndarray, residual: np.ndarray, gain: np.ndarray, limit: int
@@ -114,7 +123,8 @@ class Solver:
         smooth(residual)
         vectors, scalars, step = Vectors.start(product.copy()), Scalars(LANES), None
         # The usual shadow is the first residual. On a sparse one it breaks down, so add noise.
-        shadow = product + np.resize(_NOISE.astype(residual.dtype), product.shape)
+        shadow = np.resize(_NOISE.astype(residual.dtype), product.shape)
+        shadow += product
         products = 0
         while scalars.active.any() and products < limit:
             operand = vectors.operand(step)
@@ -130,9 +140,9 @@ class Solver:
         return product, products
 
 
-def _lanes(array: np.ndarray, lanes: slice, dtype: type | None = None) -> np.ndarray:
+def _lanes(array: np.ndarray, lanes: slice) -> np.ndarray:
     """Some columns of `array`, padded with zeros to LANES."""
-    out = np.zeros((len(array), LANES), dtype or array.dtype)
+    out = np.zeros((len(array), LANES), array.dtype)
     out[:, : lanes.stop - lanes.start] = array[:, lanes]
     return out
 
@@ -140,5 +150,8 @@ def _lanes(array: np.ndarray, lanes: slice, dtype: type | None = None) -> np.nda
 def _largest(array: np.ndarray) -> np.ndarray:
     """Each lane's largest magnitude. NumPy reduces long rows far faster than rows of eight."""
     whole = len(array) // 128 * 128
-    folded = np.abs(array[:whole]).reshape(-1, 128 * LANES).max(axis=0, initial=0)
-    return np.abs(np.vstack([folded.reshape(-1, LANES), array[whole:]])).max(axis=0)
+    folded = array[:whole].reshape(-1, 128 * LANES)
+    extremes = [
+        extreme(axis=0, initial=0).reshape(-1, LANES) for extreme in (folded.min, folded.max)
+    ]
+    return np.abs(np.vstack([*extremes, array[whole:]])).max(axis=0)

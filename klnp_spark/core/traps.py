@@ -32,10 +32,8 @@ def bypass_traps(weights: sparse.csr_array, free: np.ndarray) -> sparse.csr_arra
 
 
 def _keep(weights: sparse.csr_array, edges: np.ndarray) -> sparse.csr_array:
-    kept = weights.copy()
-    kept.data *= edges
-    kept.eliminate_zeros()
-    return kept
+    indptr = np.cumulative_sum(edges, dtype=np.int32, include_initial=True)[weights.indptr]
+    return sparse.csr_array((weights.data[edges], weights.indices[edges], indptr), weights.shape)
 
 
 def _find_traps(weights: sparse.csr_array, free: np.ndarray) -> np.ndarray:
@@ -70,6 +68,8 @@ def _bypass(weights: sparse.csr_array, trap: np.ndarray) -> sparse.csr_array:
     bypassed = sparse.csr_array((value, (row, column)), shape=within.shape) @ outside
     # Rounding in the inverse must not change how much weight a row has.
     bypassed.data /= np.repeat(bypassed.sum(axis=1), np.diff(bypassed.indptr))
-    order = np.arange(weights.shape[0])
+    order = np.arange(weights.shape[0], dtype=np.int32)
     order[trapped] = len(order) + np.arange(len(trapped))
+    # One part with 64-bit indices would widen them all.
+    bypassed.indices, bypassed.indptr = sparse.safely_cast_index_arrays(bypassed)
     return sparse.vstack([weights, bypassed], format="csr")[order]

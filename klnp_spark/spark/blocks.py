@@ -27,12 +27,13 @@ from klnp_spark.progress import Progress
 from klnp_spark.spark.session import spark_failures
 from klnp_spark.spark.task import Step, Task
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import ARROW_SCHEMA, PART_BYTES
+from klnp_spark.store.messages import ARROW_SCHEMA, PART_BYTES, Rows, read_records, unpack
 from klnp_spark.store.stage import Stage, part_files
 
 Notes = defaultdict[str, list[Any]]  # by kind, in the order of the blocks that made them
 
 _SCHEMA = from_arrow_schema(ARROW_SCHEMA)
+_DESCRIPTION = "spark.job.description"  # names a job in Spark's UI and event log
 _SQL = {
     # Adaptive execution would merge partitions, and a partition is a block.
     "spark.sql.adaptive.enabled": "false",
@@ -86,11 +87,10 @@ class Blocks:
                 "session or spark-submit."
             )
         self.spark, self.progress = spark.newSession(), progress
-        # Making a session also makes it the default, so hand that role back.
-        SparkSession(spark.sparkContext, spark._jsparkSession)
-        SparkSession._instantiatedSession = SparkSession._activeSession = spark
         self.context = spark.sparkContext
-        self._configure(_SQL | _WHOLE_FILES)
+        # The caller's Hadoop properties, such as credentials, apply here too.
+        hadoop = {k: v for k, v in spark.conf.getAll.items() if not k.startswith("spark.")}
+        self._configure(hadoop | _SQL | _WHOLE_FILES)
         self._notes = self.context.accumulator({}, _Union())
         self._serial, self._reported = 0, 0
         self._held = ExitStack()
@@ -167,6 +167,14 @@ class Blocks:
             messages.collect()
         return notes
 
+    def fetch(self, messages: DataFrame) -> dict[int, Rows]:
+        """Bring a few messages of one kind to the driver, by block."""
+        by_block = defaultdict(list)
+        with self._job():
+            for record in read_records(messages.toArrow()):
+                by_block[record.block].append(record)
+        return {block: unpack(records) for block, records in by_block.items()}
+
     def _configure(self, properties: dict[str, Any]) -> None:
         for name, value in properties.items():
             self.spark.conf.set(name, str(value))
@@ -188,10 +196,13 @@ class Blocks:
         notes: Notes = defaultdict(list)
         done = threading.Event()
         threading.Thread(target=self._watch, args=[done], daemon=True).start()
+        described = self.context.getLocalProperty(_DESCRIPTION)
+        self.context.setLocalProperty(_DESCRIPTION, f"klnp {self.progress.activity}")
         try:
             yield notes
         finally:
             done.set()
+            self.context.setLocalProperty(_DESCRIPTION, described)  # type: ignore[arg-type]
             heard, self._notes.value = self._notes.value, {}
         for (serial, _, _), note in sorted(heard.items(), key=lambda item: item[0]):
             if serial > self._reported:  # not from a straggler of an earlier job

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.core.space import moments, pool
-from klnp_spark.errors import InputError
+from klnp_spark.errors import ArchiveError, InputError
 from klnp_spark.formats.columns import listing, one_chunk, read_ids
 from klnp_spark.formats.features import FeatureColumns, read_features
 from klnp_spark.spark.blocks import beside
@@ -39,7 +39,11 @@ def ingest(job: Job, source: Source | None, held: Stage | None) -> Stage:
         else:
             source = None
     if held:
-        held.check()
+        if not held.whole:
+            raise ArchiveError(
+                f"The archive is damaged: files of {held.folder} are missing or have changed. Restore "
+                "them from a backup or, if all its shots came from one --input, give that again."
+            )
         if source is None and held.info["block_mb"] == block_mb:
             job.stages["shots"] = held
             return held
@@ -90,6 +94,8 @@ def _build(job: Job, source: Source | None, held: Stage | None, folder: Location
     added = sum(sizes) - before["count"]
     if held and added:
         job.progress.notice(f"{added:,} shots were added to the archive's {before['count']:,}.")
+    if source and (others := sum(sizes) - sum(notes["given"])):
+        job.progress.notice(f"The archive keeps its {others:,} shots that are not in {name}.")
     inputs = [*before["inputs"], source.fingerprint] if source else before["inputs"]
     return {
         "count": sum(sizes),
@@ -202,6 +208,7 @@ def _sort(inbox: Inbox, source: str) -> Output:
                 f"other values in view {kind.partition(':')[2]!r}. Use a new archive for new features."
             )
     kept = np.delete(np.arange(len(ids)), again + 1)
+    yield Note("given", int(np.count_nonzero(~held)))
     yield Note("size", (inbox.block, len(kept)))
     yield Message(inbox.block, "ids", {"id": ids.take(kept)})
     for kind in list(rows):

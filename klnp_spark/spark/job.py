@@ -59,8 +59,8 @@ class Job:
             return conf.getSizeAsMb(name, default) * 2**20 if conf.contains(name) else 0
 
         if context.master.startswith("local") and not context.master.startswith("local-cluster"):
-            # The JVM only passes blocks along, so Python is taken to have twice its heap.
-            return (size("spark.driver.memory", "1g") or 2**30) * 2 // self.slots
+            # The JVM only passes blocks along, so Python is taken to have three times its heap.
+            return (size("spark.driver.memory", "1g") or 2**30) * 3 // self.slots
         memory = size("spark.executor.memory", "1g") or 2**30
         if context.master.startswith(("yarn", "k8s")):
             # Their containers are killed past the heap plus this overhead, where Python lives.

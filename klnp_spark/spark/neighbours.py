@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as sql
 
 from klnp_spark.core.arrays import groups, spans
 from klnp_spark.core.cells import NEARBY
@@ -101,8 +100,9 @@ def _search(
     searched = blocks.step(held, _search_home, alone=count == len(views), **arguments)
     if count > len(views):
         home, _ = job.scratch(searched)
-        ready = beside(held, blocks.deliver(blocks.read(home, "radius"), count))
-        found = [blocks.read(home, "radius", "found")]
+        radii = blocks.deliver(blocks.read(home, "radius"), count)
+        ready = beside(held, radii)
+        found = [blocks.read(home, "found")]
         if any(plan.probes for plan in plans):
             guests = blocks.deliver(blocks.read(home, "guests"), count)
             found.append(blocks.step(beside(ready, guests), _host, wave=None, **arguments))
@@ -110,10 +110,8 @@ def _search(
             with blocks.scope():
                 hosted = blocks.step(ready, _host, wave=blocks.share(wave), **arguments)
                 found.append(blocks.read(job.scratch(hosted)[0]))
-        candidates = beside(*found)
-        keys = blocks.deliver(found[0].where(sql.col("kind") == "radius"), count)
-        candidates = blocks.deliver(candidates.where(sql.col("kind") == "found"), count)
-        searched = blocks.step(beside(keys, candidates), _merge, **arguments)
+        candidates = blocks.deliver(beside(*found), count)
+        searched = blocks.step(beside(radii, candidates), _merge, **arguments)
     return blocks.write(searched, folder)[1]["sample"]
 
 

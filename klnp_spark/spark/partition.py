@@ -60,7 +60,7 @@ def _build_cells(job: Job, shots: Stage, names: list[str], folder: Location) -> 
         block_rows = max(4, job.block_bytes // row_bytes)
         wanted = _SAMPLE_PER_CELL * count / min(_CELL_ROWS, block_rows / 2)
         most = max(_SAMPLE_VALUES / view["width"], 32 * count / block_rows)
-        share = min(1.0, max(4096, min(wanted, most)) / count)
+        share = min(1.0, min(max(wanted, 4096), most) / count)
         plans.append(_Plan(name, share, block_rows, -(-job.slots // len(names))))
     blocks = job.blocks
     kinds = [kind for name in names for kind in (view_kind(name), f"moments:{view_kind(name)}")]

@@ -39,6 +39,10 @@ def annotate(job: Job, source: Source | None, given: LabelTable, given_in: str) 
     news, corrected = logged.changes(given)
     labels = logged.overlay(news) if entries else news
     chosen = labels.select(settings.concepts) if settings.concepts else labels
+    if left_out := sorted(set(news.concepts) - set(chosen.concepts)):
+        job.progress.notice(
+            f"The labels for {listing(left_out)} are kept but not used. --concepts '' ranks all."
+        )
     shots = ingest(job, source, held)
     views = _choose_views(shots, settings.views)
     labels_key = digest(chosen.concepts, _hash(chosen))

@@ -130,7 +130,7 @@ def _group_concepts(known: Known, width: int, tolerance: float) -> list[Group]:
 def _solve_whole(inbox: Inbox, shares: list[Share], known: Known, scores: dict[str, Any]) -> Output:
     system = assemble(inbox.block, shares[inbox.block], inbox.gather(), known)
     reached = system.solver.reach(system.anchors, np.empty(0, np.uint64))
-    no_halo = np.empty((0, len(system.group.columns)))
+    no_halo = np.empty((0, len(system.group.columns)), np.float32)
     values, _ = system.solve(reached, no_halo, system.group.tolerance)
     yield from system.send_scores(values, reached, **scores)
 

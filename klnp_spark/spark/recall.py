@@ -42,7 +42,7 @@ def make_yardsticks(
     if not wanted:
         return {}
     blocks = job.blocks
-    queries = {at: nodes.rows("queries", at) for at in wanted}
+    queries = blocks.fetch(blocks.read(nodes, "queries"))
     arguments = {"queries": blocks.share(queries), "ks": wanted}
     found = blocks.step(held, _search, views=blocks.share(views), **arguments)
     truth = blocks.run(blocks.step(blocks.deliver(found, len(views)), _merge, **arguments))["truth"]

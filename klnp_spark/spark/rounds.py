@@ -109,7 +109,7 @@ class _Block:
         """The iteration, brought up to date with last round's residual or product."""
         if order.step is None:
             return Iterate.start(self.received())
-        held = Iterate.from_rows(self.held["iterate"])
+        held = Iterate.from_rows(self.held.pop("iterate"))
         return held.advance(order.step, self.direction(held.r, order.last_shift), self.received())
 
     def report(self, residual: np.ndarray, values: np.ndarray, sent: np.ndarray, sums: Any) -> Note:
@@ -155,7 +155,7 @@ def multiply(inbox: Inbox, shares: list[Share], orders: dict[Any, Order]) -> Out
     iterate = block.iterate(order)
     direction = block.direction(iterate.r, order.shift)
     inside = block.system.solver.solve(block.free, None, block.halo(direction), order.accuracy)
-    product = (direction[: len(block.boundary)] - inside[block.boundary]).astype(np.float32)
+    product = direction[: len(block.boundary)] - inside[block.boundary]
     yield block.report(iterate.r, iterate.x, product, iterate.sums(product))
     yield Message(block.number, "iterate", iterate.as_rows())
     yield from block.send(product)

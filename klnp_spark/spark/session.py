@@ -64,7 +64,7 @@ def _launch_jvm(given: dict[str, str]) -> None:
             "spark.master": master.replace("*", str(slots)),
             "spark.ui.enabled": "false",
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.memory": f"{min(768 * max(slots, 2), _memory_mb() // 3)}m",
+            "spark.driver.memory": f"{min(512 * max(slots, 2), _memory_mb() // 3)}m",
             "spark.driver.extraJavaOptions": _LOCAL_JAVA,
             "spark.python.unix.domain.socket.enabled": str(len(tempfile.gettempdir()) < 50).lower(),
         }

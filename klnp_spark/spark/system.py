@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from klnp_spark.core.arrays import pack_bits, unpack_bits
+from klnp_spark.core.arrays import pack_bits, spans, unpack_bits
 from klnp_spark.core.keys import cell_of, members, rows_of
 from klnp_spark.core.solver import Solver
 from klnp_spark.core.traps import bypass_traps
@@ -94,8 +94,7 @@ class System:
         """(n, concepts) values within `error` for these `halo` values, and the longest walks."""
         group = self.group
         free = unpack_bits(self.free_bits(reached), len(group.columns))
-        source = np.zeros(free.shape)
-        source[self.parts["given"]["row"]] = self.parts["given"]["source"]
+        source = self.parts["given"]["row"], self.parts["given"]["source"]
         walk = self.solver.longest_walk(free[:, group.first_of_mask])[group.mask]
         return self.solver.solve(free, source, halo, error / walk), walk
 
@@ -104,27 +103,17 @@ class System:
     ) -> Output:
         """Give every shot its node's score, addressed to its block of shots and this group."""
         shot, row = members(self.parts["rows"]["key"], self.parts["copies"])
-        block = np.searchsorted(first, shot, side="right") - 1
-        score = (values + self.group.base).astype(np.float32)
-        rows = {"row": shot - first[block], "score": score[row], "reached": reached[row]}
-        yield from scatter("scores", block * groups + self.group.number, rows)
+        for part in spans(len(shot), 2**18):  # a node can have millions of copies
+            block = np.searchsorted(first, shot[part], side="right") - 1
+            score = (values[row[part]] + self.group.base).astype(np.float32)
+            rows = {"row": shot[part] - first[block], "score": score, "reached": reached[row[part]]}
+            yield from scatter("scores", block * groups + self.group.number, rows)
 
 
 def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> System:
     """Number the columns of these rows of W: own nodes first, then the halo by its owner."""
     key, group = stored["weights"]["key"], share.group
-    neighbour, weight = (stored["weights"][name] for name in ("neighbour", "weight"))
-    read = neighbour.flatten().to_numpy()
-    halo = np.sort(pd.unique(read[share.owner[cell_of(read)] != task]))
-    halo = halo[np.argsort(share.owner[cell_of(halo)], kind="stable")]
-    columns = rows_of(np.concatenate([key, halo]), read)
-    matrix = sparse.csr_array(
-        (weight.flatten().to_numpy().astype(np.float64), columns, neighbour.offsets.to_numpy()),
-        shape=(len(key), len(key) + len(halo)),
-        copy=True,
-    )
-    # float32 weights sum to 1 only roughly, and a long walk would magnify the difference.
-    matrix.data *= group.alpha / np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    matrix, halo = _local_matrix(task, share, stored.pop("weights"))
     given = _given(key, stored["copies"], share, known)
     moving = np.ones(len(key), bool)
     moving[given["row"][unpack_bits(given["clamped"], len(group.columns)).all(axis=1)]] = False
@@ -135,12 +124,28 @@ def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> 
         matrix = bypass_traps(matrix, moving)
     parts = {
         "rows": {"key": key, "degree": np.diff(matrix.indptr)},
-        "edges": {"column": matrix.indices.astype(np.int32), "weight": matrix.data},
+        "edges": {"column": matrix.indices.astype(np.int32, copy=False), "weight": matrix.data},
         "halo": {"key": halo},
         "given": given,
         "copies": stored["copies"],
     }
     return System(group, parts)
+
+
+def _local_matrix(task: int, share: Share, rows: Rows) -> tuple[sparse.csr_array, np.ndarray]:
+    read, key = rows.pop("neighbour").flatten().to_numpy(), rows["key"]
+    halo = np.sort(pd.unique(read[(share.owner != task)[cell_of(read)]]))
+    halo = halo[np.argsort(share.owner[cell_of(halo)], kind="stable")]
+    columns = rows_of(np.concatenate([key, halo]), read)
+    del read
+    weight, indptr = rows["weight"].flatten().to_numpy(), np.array(rows["weight"].offsets)
+    shape = len(key), len(key) + len(halo)
+    matrix = sparse.csr_array((weight.astype(np.float64), columns, indptr), shape)
+    # float32 weights sum to 1 only roughly, and a long walk would magnify the difference.
+    matrix.data *= np.repeat(
+        share.group.alpha / np.maximum(matrix.sum(axis=1), 1e-9), np.diff(indptr)
+    )
+    return matrix, halo
 
 
 def _given(key: np.ndarray, copies: Rows, share: Share, known: Known) -> Rows:

@@ -17,7 +17,10 @@ def solve(matrix, labels, tolerance=1e-5):
     block = solver.Solver(matrix.indptr, matrix.indices, matrix.data, 0)
     no_halo = np.empty((0, labels.shape[1]))
     return block.solve(
-        free, np.where(free, 0, labels), no_halo, tolerance / block.longest_walk(free)
+        free,
+        (slice(None), np.where(free, 0, labels)),
+        no_halo,
+        tolerance / block.longest_walk(free),
     )
 
 

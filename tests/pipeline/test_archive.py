@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pyspark.sql import SparkSession
-from samples import blobs, hide, names, scores_of, write_features, write_labels
+from samples import blobs, hadoop_uri, hide, names, scores_of, write_features, write_labels
 from sklearn.metrics import average_precision_score
 
 from klnp_spark import Archive
@@ -136,21 +136,14 @@ def test_twenty_fits_leave_the_session_as_it_was(archive, spark):
 
 
 def test_an_archive_and_its_input_on_a_hadoop_file_system(original, spark, tmp_path):
-    session = spark.newSession()
-    session.conf.set("fs.viewfs.mounttable.test.link./in", original.as_uri())
-    session.conf.set("fs.viewfs.mounttable.test.link./out", tmp_path.as_uri())
-    try:
-        archive = Archive("viewfs://test/out/a", session)
-        inputs = (f"viewfs://test/in/{name}.parquet" for name in "fl")
-        archive.annotate(*inputs, method="klnp", settings={"graph.k": 9})
-        expected = scores_of(Archive(original / "a"))
-        assert scores_of(archive) == pytest.approx(expected, abs=1e-3)
-        assert np.array_equal(scores_of(Archive(tmp_path / "a")), scores_of(archive))
-        assert archive.annotate(settings={"graph.ridge": 0.1})["reused"] == GRAPH[:3]
-        assert len(stages(Archive(tmp_path / "a"))) == 6
-    finally:
-        SparkSession(spark.sparkContext, spark._jsparkSession)
-        SparkSession._instantiatedSession = SparkSession._activeSession = spark
+    inputs = hadoop_uri(spark, original)
+    archive = Archive(f"{hadoop_uri(spark, tmp_path)}/a", spark)
+    settings = {"graph.k": 9, "method": "klnp"}
+    archive.annotate(f"{inputs}/f.parquet", f"{inputs}/l.parquet", settings=settings)
+    assert scores_of(archive) == pytest.approx(scores_of(Archive(original / "a")), abs=1e-3)
+    assert np.array_equal(scores_of(Archive(tmp_path / "a")), scores_of(archive))
+    assert archive.annotate(settings={"graph.ridge": 0.1})["reused"] == GRAPH[:3]
+    assert len(stages(Archive(tmp_path / "a"))) == 6
 
 
 def test_spark_connect_is_refused(original, tmp_path):

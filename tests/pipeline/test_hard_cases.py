@@ -92,9 +92,10 @@ def test_a_chain_labelled_at_its_ends(rank, chain, block_mb):
     assert (archive.result["rounds"] > 1) == bool(block_mb)
 
 
-def test_running_out_of_rounds_is_an_error(rank, chain):
+def test_running_out_of_rounds_is_an_error(rank):
+    points, cluster = blobs(200)
     with pytest.raises(ConvergenceError, match="did not converge in 3 rounds"):
-        rank(*chain, graph__k=2, memory__block_mb=0.002, propagation__max_rounds=3)
+        rank(points, hide(cluster, 9), memory__block_mb=0.015, propagation__max_rounds=3)
 
 
 def test_concepts_with_few_or_no_positives(rank):

@@ -5,7 +5,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from samples import blobs, hide, names, scores_of, snapshot, write_features, write_labels
+from samples import (
+    blobs,
+    hadoop_uri,
+    hide,
+    names,
+    scores_of,
+    snapshot,
+    write_features,
+    write_labels,
+)
 
 from klnp_spark import Archive
 from klnp_spark.errors import ArchiveError, InputError, SettingsError
@@ -104,12 +113,13 @@ def test_exported_features_come_back_the_same(archive, spark, tmp_path):
     assert np.array_equal(scores_of(again), scores_of(archive))
 
 
-def test_types_that_spark_lacks(spark, tmp_path):
+@pytest.mark.parametrize("hadoop", [False, True])
+def test_types_that_spark_lacks(spark, tmp_path, hadoop):
     views = {"half": POINTS.astype(np.float16), "pixels": np.abs(POINTS * 50).astype(np.uint8)}
     table = {"id": np.arange(100, dtype=np.uint64)} | {k: to_arrow(v) for k, v in views.items()}
     pq.write_table(pa.table(table), tmp_path / "f.parquet")
     archive = Archive(tmp_path / "archive", spark)
-    archive.annotate(tmp_path / "f.parquet")
+    archive.annotate(f"{hadoop_uri(spark, tmp_path) if hadoop else tmp_path}/f.parquet")
     stored = archive.table("features").to_pandas().set_index("id").loc[map(str, range(100))]
     for name, view in views.items():
         assert np.array_equal(np.stack(stored[name]), view)
@@ -121,4 +131,5 @@ def test_a_second_table_adds_its_new_shots(archive, spark, tmp_path):
     features = write_features(tmp_path / "b.parquet", v=POINTS[:60])
     result = grown.annotate(features, write_labels(tmp_path / "l.parquet", hide(CLUSTER, 70)))
     assert "40 shots were added to the archive's 60." in result["notices"]
+    assert any("keeps its 40 shots" in notice for notice in result["notices"])
     assert scores_of(grown) == pytest.approx(scores_of(archive), abs=1e-3)
