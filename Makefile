@@ -13,7 +13,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 # What spark-submit ships to a cluster: see docs/cluster.md.
 bundle: .venv/installed-dev

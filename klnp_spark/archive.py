@@ -178,7 +178,7 @@ class Archive:
         return manifest
 
     def _read(self, read: Callable[[Manifest], Result]) -> Result:
-        """Read one state. If a writer publishes and clears that state away meanwhile, read again."""
+        """Read one state. If a writer replaces that state meanwhile, read again."""
         while True:
             manifest = self._manifest()
             try:

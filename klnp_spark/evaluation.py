@@ -43,7 +43,7 @@ def evaluate(
     denominator: str,
     judged_only: bool,
 ) -> Evaluation:
-    """AP over the unlabelled shots: one pass finds the relevant ones, and one counts their ranks."""
+    """AP over the unlabelled shots: one pass finds the relevant ones, and one ranks them."""
     if denominator not in DENOMINATORS:
         raise InputError(f"The denominator must be capped or relevant, not {denominator!r}.")
     if cutoff is not None and cutoff < 1:
@@ -67,11 +67,14 @@ def evaluate(
             ranks[concept] += len(rivals) - np.searchsorted(rivals, places[concept])
     capped = denominator == "capped"
     return Evaluation(
-        {name: average_precision(found, len(found), cutoff, capped) for name, found in ranks.items()},
-        {name: len(found) for name, found in ranks.items()},
-        [name for name in truth.concepts if name not in ranks],
-        max(unjudged.values()), cutoff, denominator, judged_only,
-    )  # fmt: skip
+        ap={name: average_precision(at, len(at), cutoff, capped) for name, at in ranks.items()},
+        relevant={name: len(at) for name, at in ranks.items()},
+        skipped=[name for name in truth.concepts if name not in ranks],
+        unjudged=max(unjudged.values()),
+        cutoff=cutoff,
+        denominator=denominator,
+        judged_only=judged_only,
+    )
 
 
 def _candidates(

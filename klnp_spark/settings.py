@@ -33,18 +33,18 @@ class Features(_Section):
 
 
 class Graph(_Section):
-    k: int = Field(30, ge=1, le=500)
+    k: int = Field(default=30, ge=1, le=500)
     gamma: Annotated[Annotated[float, Field(gt=0)] | None, _AUTO] = None
-    ridge: float = Field(1e-3, ge=0, le=1e6)
+    ridge: float = Field(default=1e-3, ge=0, le=1e6)
     search: Literal["auto", "exact", "approximate"] = "auto"
-    recall: float = Field(0.98, gt=0, le=1)
+    recall: float = Field(default=0.98, gt=0, le=1)
     engine: Literal["auto", "numba", "torch"] = "auto"
-    copy_radius: float = Field(1e-3, ge=0, le=0.5)
+    copy_radius: float = Field(default=1e-3, ge=0, le=0.5)
 
 
 class Propagation(_Section):
-    tolerance: float = Field(5e-4, ge=1e-6, le=0.1)
-    max_rounds: int = Field(1000, ge=1)
+    tolerance: float = Field(default=5e-4, ge=1e-6, le=0.1)
+    max_rounds: int = Field(default=1000, ge=1)
 
 
 class Memory(_Section):

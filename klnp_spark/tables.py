@@ -172,10 +172,10 @@ def _ids(shots: Stage) -> Iterator[pa.Array]:
 def _all_ids(shots: Stage) -> Iterator[pa.Array]:
     """Every id by shot number, mapped from a temporary file so that it need not fit in memory."""
     with tempfile.TemporaryFile() as text, tempfile.TemporaryFile() as ends:
-        ends.write(np.zeros(1, np.int64))
+        ends.write(bytes(8))
         for ids in _ids(shots):
             lengths = pc.binary_length(ids).to_numpy()
-            ends.write(text.tell() + np.cumsum(lengths, dtype=np.int64))
+            ends.write((text.tell() + np.cumsum(lengths, dtype=np.int64)).data)
             text.write(ids.buffers()[2][: lengths.sum()])
         text.flush()
         ends.flush()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba import extending
 
 # Reordering sums lets loops vectorise. Infinity keeps its meaning, unlike under full fastmath.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
@@ -35,3 +36,5 @@ _compile = partial(numba.njit, cache=True, nogil=True, fastmath=_FAST_MATH, erro
 kernel: Callable[..., Any] = _compile()
 # For kernels that allocate nothing. Their views of arrays then cost no reference counting.
 bare_kernel: Callable[..., Any] = _compile(_nrt=False)
+# For the few steps that are written in LLVM's own terms.
+intrinsic: Callable[..., Any] = extending.intrinsic

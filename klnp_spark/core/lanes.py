@@ -6,9 +6,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from klnp_spark.core.jit import bare_kernel
+from klnp_spark.core.jit import bare_kernel, intrinsic
 
 LANES = 8
 

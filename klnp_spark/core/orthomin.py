@@ -53,7 +53,7 @@ class Iterate(NamedTuple):
 
 
 def next_step(sums: np.ndarray, active: np.ndarray, memory: int) -> tuple[Step, np.ndarray]:
-    """The step that most shrinks each active residual, and which columns still had a new direction."""
+    """The step that most shrinks each active residual, and the columns that could take one."""
     squares, with_product, with_residual = sums
     overlap = with_product[:-1] / np.where(squares[:-1] > 0, squares[:-1], np.inf)
     left = squares[-1] - (overlap * with_product[:-1]).sum(axis=0)

@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from klnp_spark.core.arrays import spans
-from klnp_spark.core.jit import bare_kernel
+from klnp_spark.core.jit import bare_kernel, intrinsic
 
 _TILE = 2**16  # distances in one product: few enough to be scanned from the L2 cache
 _TRUST = 32  # a rough distance is kept if its error bound is at most this many roundings of it
@@ -129,6 +127,16 @@ def _measure_all(
 
 
 @intrinsic
+def _first_flag(_: Any, word: Any) -> Any:
+    """The position of the lowest byte of a uint64 that is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.lshr(builder.cttz(values[0], cgutils.false_bit), values[0].type(3))
+
+    return types.int64(word), generate
+
+
+@intrinsic
 def _insert(_: Any, array: Any, place: Any, last: Any, value: Any) -> Any:
     """Move array[place:last] up by one and put `value` in the gap. numba's own slices allocate."""
 
@@ -176,7 +184,7 @@ def _scan(
         for word in range(len(words)):
             pending = words[word]
             while pending:
-                at = 8 * word + (np.int64(trailing_zeros(pending)) >> 3)
+                at = 8 * word + _first_flag(pending)
                 pending &= pending - np.uint64(1)
                 host = start + at
                 if keys[host] == keys[visitor]:

@@ -47,6 +47,7 @@ _SQL = {
     "spark.sql.caseSensitive": "true",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2 * PART_BYTES),
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.inMemoryColumnarStorage.compressed": "false",
     "spark.sql.classic.shuffleDependency.fileCleanup.enabled": "true",
     "spark.sql.artifact.isolation.enabled": "false",
@@ -219,7 +220,7 @@ class Blocks:
 
 
 def beside(*delivered: DataFrame) -> DataFrame:
-    """Join delivered or pinned DataFrames partition by partition, in this order, with no shuffle."""
+    """A union. Delivered or pinned DataFrames join partition by partition, in this order."""
     return reduce(lambda first, second: first.union(second), delivered)
 
 

@@ -28,6 +28,7 @@ from klnp_spark.store.stage import Stage, digest
 MAX_SHOTS = 2**31 - 1
 _IDS_PER_BLOCK = 256  # sampled to choose the cuts, which evens blocks out to about 6%
 _LEAST_ROW_BYTES = 256  # a block must also hold its shots' scores
+_NO_SHOTS: dict[str, Any] = {"views": {}, "count": 0, "content": "", "inputs": []}
 
 
 def ingest(job: Job, source: Source | None, held: Stage | None) -> Stage:
@@ -41,8 +42,8 @@ def ingest(job: Job, source: Source | None, held: Stage | None) -> Stage:
     if held:
         if not held.whole:
             raise ArchiveError(
-                f"The archive is damaged: files of {held.folder} are missing or have changed. Restore "
-                "them from a backup or, if all its shots came from one --input, give that again."
+                f"The archive is damaged: files of {held.folder} are missing or have changed. "
+                "Restore them from a backup or, if they came from one --input, give that again."
             )
         if source is None and held.info["block_mb"] == block_mb:
             job.stages["shots"] = held
@@ -57,7 +58,7 @@ def first_numbers(shots: Stage) -> np.ndarray:
 
 
 def _build(job: Job, source: Source | None, held: Stage | None, folder: Location) -> dict[str, Any]:
-    before = held.info if held else {"views": {}, "count": 0, "content": "", "inputs": []}
+    before = held.info if held else _NO_SHOTS
     survey = source.survey() if source else Survey([], before["views"], 0, ())
     name = source.name if source else ""
     views = _agree(before["views"], survey.views, name)
@@ -205,7 +206,7 @@ def _sort(inbox: Inbox, source: str) -> Output:
         if differs.any():
             raise InputError(
                 f"{source}: id {ids[again[differs.argmax()]].as_py()!r} is in the archive with "
-                f"other values in view {kind.partition(':')[2]!r}. Use a new archive for new features."
+                f"other values in view {kind.partition(':')[2]!r}. New features need a new archive."
             )
     kept = np.delete(np.arange(len(ids)), again + 1)
     yield Note("given", int(np.count_nonzero(~held)))

@@ -53,21 +53,20 @@ class Job:
     def _task_memory(self) -> int:
         """The bytes that one task's Python worker can count on."""
         context = self.blocks.context
-        conf = context._jsc.sc().conf()
+        conf, master = context._jsc.sc().conf(), str(context.master)
 
-        def size(name: str, default: str) -> int:
-            return conf.getSizeAsMb(name, default) * 2**20 if conf.contains(name) else 0
+        def size(name: str) -> int:
+            return conf.getSizeAsMb(name) * 2**20 if conf.contains(name) else 0
 
-        if context.master.startswith("local") and not context.master.startswith("local-cluster"):
+        if master.startswith("local") and not master.startswith("local-cluster"):
             # The JVM only passes blocks along, so Python is taken to have three times its heap.
-            return (size("spark.driver.memory", "1g") or 2**30) * 3 // self.slots
-        memory = size("spark.executor.memory", "1g") or 2**30
-        if context.master.startswith(("yarn", "k8s")):
+            return (size("spark.driver.memory") or 2**30) * 3 // self.slots
+        memory = size("spark.executor.memory") or 2**30
+        if master.startswith(("yarn", "k8s")):
             # Their containers are killed past the heap plus this overhead, where Python lives.
-            usual = "0.4" if context.master.startswith("k8s") else "0.1"
-            factor = float(conf.get("spark.executor.memoryOverheadFactor", usual))
-            memory = size("spark.executor.memoryOverhead", "0") or int(memory * factor)
-        memory = size("spark.executor.pyspark.memory", "0") or memory
+            factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1"))
+            memory = size("spark.executor.memoryOverhead") or max(int(memory * factor), 384 * 2**20)
+        memory = size("spark.executor.pyspark.memory") or memory
         executors = max(1, context._jsc.sc().getExecutorMemoryStatus().size() - 1)
         cores = int(conf.get("spark.executor.cores", "0"))
         tasks = cores / float(conf.get("spark.task.cpus", "1")) or self.slots / executors

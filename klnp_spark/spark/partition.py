@@ -85,7 +85,8 @@ def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
     plan, received = plans[inbox.block], inbox.gather()
     space = fit_space(pool([received["moments"]]), settings.features.scale)
     sample = received.pop("sample")["point"]  # in id order, as blocks and their parts are
-    copies, radius = np.ones(len(sample)), 0.0
+    copies: np.ndarray = np.ones(len(sample))
+    radius = 0.0
     for near in False, True:
         if near:
             radius = settings.graph.copy_radius * typical_distance(sample, space)

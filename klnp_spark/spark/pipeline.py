@@ -85,7 +85,7 @@ def annotate(job: Job, source: Source | None, given: LabelTable, given_in: str) 
 
 
 def _hash(labels: LabelTable) -> str:
-    content = hashlib.sha256(np.ascontiguousarray(labels.matrix))
+    content = hashlib.sha256(labels.matrix.tobytes())
     content.update(json.dumps(labels.ids.to_pylist()).encode())
     return content.hexdigest()
 

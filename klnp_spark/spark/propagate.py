@@ -114,7 +114,7 @@ def _group_concepts(known: Known, width: int, tolerance: float) -> list[Group]:
         for start in range(0, len(chosen), width):
             columns = chosen[start : start + width]
             if seeded:
-                # These scores fall away quickly with distance, and small ones must keep their order.
+                # These scores fall away with distance, and small ones must keep their order.
                 base, mask = np.zeros(len(columns)), np.arange(len(columns))
                 group = Group(len(groups), columns, SEEDED_ALPHA, base, mask, tolerance / 100)
             else:

@@ -42,7 +42,7 @@ class Report(NamedTuple):
     residual: np.ndarray  # the largest on its boundary
     crossings: np.ndarray  # the longest walk so far, by mask
     pull: np.ndarray  # (regions, columns) what the values just sent add to each region's rows
-    sums: np.ndarray | None = None
+    sums: Any  # for Orthomin's next step, after a product
 
 
 def prepare(inbox: Inbox, shares: list[Share], known: Known) -> Output:

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from py4j.protocol import Py4JError
@@ -64,15 +64,15 @@ def _launch_jvm(given: dict[str, str]) -> None:
             "spark.master": master.replace("*", str(slots)),
             "spark.ui.enabled": "false",
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.memory": f"{min(512 * max(slots, 2), _memory_mb() // 3)}m",
+            "spark.driver.memory": f"{max(min(512 * max(slots, 2), _memory_mb() // 4), 768)}m",
             "spark.driver.extraJavaOptions": _LOCAL_JAVA,
             "spark.python.unix.domain.socket.enabled": str(len(tempfile.gettempdir()) < 50).lower(),
         }
         given.pop("spark.master", None)
     # The JVM inherits its output streams for good, so point them at a log while it starts.
     descriptor, log = tempfile.mkstemp(prefix="klnp-spark-", suffix=".log")
-    atexit.register(lambda: _Log.wanted or Path(log).unlink(missing_ok=True))
     _Log.path = log
+    atexit.register(_Log.delete)
     saved = os.dup(1), os.dup(2)
     try:
         os.dup2(descriptor, 1)
@@ -92,12 +92,19 @@ def _launch_jvm(given: dict[str, str]) -> None:
 class _Log:
     """The JVM's output, which is deleted at exit unless an error has pointed to it."""
 
-    path: str | None = None
-    wanted = False
+    path = ""
+
+    @classmethod
+    def delete(cls) -> None:
+        Path(cls.path).unlink(missing_ok=True)
 
 
 def _memory_mb() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    """The machine's memory, or its container's."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return memory // 2**20
 
 
 def _cores_that_fit() -> int:
@@ -165,7 +172,7 @@ def _explain(error: Exception) -> KlnpError:
             return error_type(remedy.format(found=found[0]))
     causes = re.findall(r"^(?:: |Caused by: )?[\w.]*(?:Error|Exception): .*", text, re.MULTILINE)
     cause = causes[-1].removeprefix(": ") if causes else text.strip().partition("\n")[0]
-    _Log.wanted = True
+    atexit.unregister(_Log.delete)
     log = f" Its log is {_Log.path}." if _Log.path else ""
     return PlatformError(
         f"Spark failed: {cause[:600].rstrip('.')}.{log} Finished stages are kept, so the same "

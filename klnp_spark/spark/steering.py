@@ -1,6 +1,8 @@
 """The driver's side of many-block propagation: it orders the rounds and decides when to stop."""
 
 from collections import defaultdict
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -45,8 +47,8 @@ class _Course:
         """Invert each mask's problem on regions, from the blocks' parts of it."""
         pulling, self._inverses = sum(note[1] for note in notes), []
         for parts in zip(*(note[0] for note in notes), strict=True):
-            matrix, free = sum(part[0] for part in parts).toarray(), sum(part[1] for part in parts)
-            inverse = np.linalg.inv(matrix + np.diag((free == 0) + 1e-9 * free))
+            matrix, free = (reduce(add, terms) for terms in zip(*parts, strict=True))
+            inverse = np.linalg.inv(matrix.toarray() + np.diag((free == 0) + 1e-9 * free))
             # Blocks report the pull on all rows with edges, and this mask frees only some.
             self._inverses.append(inverse * free / np.maximum(pulling, 1))
 
@@ -87,7 +89,7 @@ class _Course:
             self._memory, self._history = min(2 * self._memory, _MOST_MEMORY), []
         # How small a concept's residual must be is not known until its walk is.
         unfinished = (excess > 1) | (excess > 1)[len(self.group.mask) :][self._mask]
-        sums = np.sum([report.sums for report in reports], axis=0)
+        sums = reduce(add, (report.sums for report in reports))
         step, self._active = next_step(sums, self._active, self._memory)
         self._active &= unfinished
         self._pulls = self._pulls.advance(step, np.zeros_like(pull), pull)
@@ -97,7 +99,7 @@ class _Course:
     def _pool(self, reports: list[Report]) -> tuple[np.ndarray, np.ndarray]:
         residual, crossings, pull, _ = zip(*reports, strict=True)
         self._crossings = self._evaluated_crossings + np.max(crossings, axis=0)
-        return np.max(residual, axis=0), np.sum(pull, axis=0, dtype=np.float64)
+        return np.max(residual, axis=0), reduce(add, pull).astype(np.float64)
 
 
 class Rounds:

@@ -46,7 +46,7 @@ class Stage:
     def parts(self, *kinds: str, block: int | None = None) -> Iterator[list["Record"]]:
         """Read on the driver, a file at a time: the records of these kinds, for files with any."""
         self.check()
-        for name in sorted(self.files):
+        for name in sorted(self.files, key=lambda name: (len(name), name)):
             if records := self._read(name, kinds, block):
                 yield records
 
