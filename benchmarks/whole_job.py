@@ -86,7 +86,7 @@ def growth(work: Path) -> None:
 
 def large(work: Path) -> None:
     shots, width = 4_000_000, 444
-    job = data.job(work, shots, (width,), shots // 20, concepts=7)
+    job = data.job(work, shots, (width,), shots // 10, concepts=7)
     log = [f"dir={job}", "enabled=true", "compress=false", "rolling.enabled=false"]
     run, _ = ours(job, "memory.block_mb=64", *(f"spark.eventLog.{option}" for option in log))
     traffic.main(max(job.glob("local-*")))
