@@ -14,7 +14,7 @@ from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 from klnp_spark.store.writer import Writer
 
-_COPIES = 6  # a task holds about this many blocks' worth at its peak
+_COPIES = 6  # blocks that a task of the graph's stages has room for
 
 
 class Job:
@@ -38,9 +38,9 @@ class Job:
         with self.progress.stage("spark"):
             return Blocks(self._session(), self.progress)
 
-    @cached_property
+    @property
     def slots(self) -> int:
-        """How many tasks run at once."""
+        """How many tasks run at once. It grows as executors join."""
         cpus = float(self.blocks.context.getConf().get("spark.task.cpus", "1"))
         return max(1, int(self.blocks.context.defaultParallelism / cpus))
 
@@ -67,6 +67,8 @@ class Job:
             factor = float(conf.get("spark.executor.memoryOverheadFactor", "0.1"))
             memory = size("spark.executor.memoryOverhead") or max(int(memory * factor), 384 * 2**20)
         memory = size("spark.executor.pyspark.memory") or memory
+        # Until an executor has joined, there is no telling how many cores share its memory.
+        self.blocks.spark.range(1).collect()
         executors = max(1, context._jsc.sc().getExecutorMemoryStatus().size() - 1)
         cores = int(conf.get("spark.executor.cores", "0"))
         tasks = cores / float(conf.get("spark.task.cpus", "1")) or self.slots / executors

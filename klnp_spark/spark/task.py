@@ -128,6 +128,7 @@ class Task(NamedTuple):
             raise smuggle(error) from None
         if batch:
             yield batch
+        pa.default_memory_pool().release_unused()  # the worker lives on, for other stages
 
 
 def _as_batch(records: list[Record]) -> pa.RecordBatch:
