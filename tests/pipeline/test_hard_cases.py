@@ -95,7 +95,7 @@ def test_a_chain_labelled_at_its_ends(rank, chain, block_mb):
 def test_running_out_of_rounds_is_an_error(rank):
     points, cluster = blobs(200)
     with pytest.raises(ConvergenceError, match="did not converge in 3 rounds"):
-        rank(points, hide(cluster, 9), memory__block_mb=0.015, propagation__max_rounds=3)
+        rank(points, hide(cluster, 9), memory__block_mb=0.008, propagation__max_rounds=3)
 
 
 def test_concepts_with_few_or_no_positives(rank):
