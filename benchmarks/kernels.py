@@ -90,6 +90,7 @@ def approximate() -> None:
 def qp() -> None:
     points = data.features(20_000, 225)
     grams = baseline.grams(points, np.arange(len(points)), ours(points))
+    grams = (grams + grams.transpose(0, 2, 1)) / 2  # float32 rounding left them a little lopsided
     seconds, answers = [], []
     for name, solve in ("klnp", lambda g: solve_qps(g)[0]), ("OSQP", baseline.osqp_weights):
         solve(grams[:10])

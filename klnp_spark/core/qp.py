@@ -12,7 +12,7 @@ _SLACK = 1e-9  # how far an optimality condition may be missed
 
 
 def solve_qps(gram: np.ndarray) -> tuple[np.ndarray, int]:
-    """(n, k) weights for (n, k, k) Gram matrices, and how many rows were handed to OSQP."""
+    """(n, k) weights for (n, k, k) symmetric matrices, and how many rows were handed to OSQP."""
     weights = np.empty(gram.shape[:2])
     optimal = np.empty(len(gram), np.bool_)
     _active_set(gram, weights, optimal)
