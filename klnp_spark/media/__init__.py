@@ -1,0 +1,1 @@
+"""Footage and pictures: decoding, shots, keyframes and views. No Spark."""
