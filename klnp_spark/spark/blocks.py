@@ -8,15 +8,17 @@ A large input that several steps need is pinned, and messages are delivered besi
 the messages are shuffled. All sharing by broadcast is in this module too.
 """
 
+import re
+import shutil
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, reduce
-from itertools import count
-from typing import Any
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
 from pyspark import AccumulatorParam, Broadcast, StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
@@ -24,9 +26,12 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from klnp_spark.errors import PlatformError
 from klnp_spark.progress import Progress
+from klnp_spark.spark.properties import PARQUET, SQL, WHOLE_FILES
 from klnp_spark.spark.session import spark_failures
+from klnp_spark.spark.shortcut import follow, stored_reference
+from klnp_spark.spark.slots import slots_for
 from klnp_spark.spark.task import Step, Task
-from klnp_spark.store.files import Location
+from klnp_spark.store.files import LocalLocation, Location
 from klnp_spark.store.messages import ARROW_SCHEMA, PART_BYTES, Rows, read_records, unpack
 from klnp_spark.store.stage import Stage, part_files
 
@@ -34,39 +39,6 @@ Notes = defaultdict[str, list[Any]]  # by kind, in the order of the blocks that 
 
 _SCHEMA = from_arrow_schema(ARROW_SCHEMA)
 _DESCRIPTION = "spark.job.description"  # names a job in Spark's UI and event log
-_SQL = {
-    # Adaptive execution would merge partitions, and a partition is a block.
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.unionOutputPartitioning": "true",
-    # A retried step may batch its messages differently, and either attempt's are as good.
-    "spark.sql.shuffle.orderIndependentChecksum.enabled": "false",
-    "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
-    "spark.sql.files.maxRecordsPerFile": "0",
-    "spark.sql.files.ignoreCorruptFiles": "false",
-    "spark.sql.files.ignoreMissingFiles": "false",
-    "spark.sql.caseSensitive": "true",
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2 * PART_BYTES),
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
-    "spark.sql.execution.arrow.useLargeVarTypes": "false",
-    "spark.sql.inMemoryColumnarStorage.compressed": "false",
-    "spark.sql.classic.shuffleDependency.fileCleanup.enabled": "true",
-    "spark.sql.artifact.isolation.enabled": "false",
-    # Parquet pages carry checksums, so Hadoop's .crc files beside local ones would add nothing.
-    "fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
-    "fs.file.impl.disable.cache": "true",
-    "parquet.page.verify-checksum.enabled": "true",
-}
-_WHOLE_FILES = dict.fromkeys(
-    ["spark.sql.files.maxPartitionBytes", "spark.sql.files.openCostInBytes"], str(2**40)
-)
-_PARQUET = {
-    "compression": "none",
-    "parquet.enable.dictionary": "false",
-    "parquet.block.size": str(PART_BYTES),
-    "parquet.page.size.row.check.min": "1",
-    "parquet.page.size.row.check.max": "1",
-    "parquet.column.statistics.enabled#data": "false",
-}
 
 
 class _Union(AccumulatorParam):
@@ -76,6 +48,22 @@ class _Union(AccumulatorParam):
     def addInPlace(self, held: dict, more: dict) -> dict:
         held.update(more)
         return held
+
+
+class Work(NamedTuple):
+    """A step on its input. It becomes a DataFrame once it is known where its messages go."""
+
+    inputs: DataFrame
+    task: Task
+    udf: str  # the method of the task that Spark calls
+
+    def frame(self, write_to: Path | None = None) -> DataFrame:
+        call = getattr(self.task._replace(write_to=write_to), self.udf)
+        apply = self.inputs.mapInPandas if self.udf == "on_frames" else self.inputs.mapInArrow
+        return apply(lambda batches: call(iter(batches)), _SCHEMA)
+
+
+Messages = DataFrame | Work
 
 
 class Blocks:
@@ -91,10 +79,13 @@ class Blocks:
         self.context = spark.sparkContext
         # The caller's Hadoop properties, such as credentials, apply here too.
         hadoop = {k: v for k, v in spark.conf.getAll.items() if not k.startswith("spark.")}
-        self._configure(hadoop | _SQL | _WHOLE_FILES)
+        self._configure(hadoop | SQL | WHOLE_FILES)
         self._notes = self.context.accumulator({}, _Union())
         self._serial, self._reported = 0, 0
         self._held = ExitStack()
+        self._spill_to: Path | None = None
+        if re.fullmatch(r"local(\[.*\])?", self.context.master):
+            self._spill_to = Path(self.context._temp_dir, f"klnp-{uuid.uuid4().hex}")
 
     def reader(self) -> Any:
         """A DataFrameReader that takes paths literally, brackets and stars included."""
@@ -102,31 +93,30 @@ class Blocks:
 
     def read(self, stage: Stage, *kinds: str) -> DataFrame:
         frame = self.reader().schema(_SCHEMA).parquet(stage.folder.uri)
+        if self._spill_to and isinstance(stage.folder, LocalLocation):
+            frame = frame.withColumn("data", stored_reference())
         return frame.where(sql.col("kind").isin(*kinds)) if kinds else frame
 
-    def step(self, messages: DataFrame, step: Step, **arguments: Any) -> DataFrame:
+    def step(self, messages: DataFrame, step: Step, **arguments: Any) -> Work:
         """Call `step(inbox, **arguments)` on each partition. It gets a broadcast's value."""
-        task = self._task(step, arguments)
-        return messages.mapInArrow(lambda batches: task.on_batches(iter(batches)), _SCHEMA)
+        return Work(messages, self._task(step, arguments), "on_batches")
 
-    def pandas_step(self, messages: DataFrame, step: Step, **arguments: Any) -> DataFrame:
+    def pandas_step(self, messages: DataFrame, step: Step, **arguments: Any) -> Work:
         """The same, as a pandas UDF."""
-        task = self._task(step, arguments)
-        return messages.mapInPandas(lambda frames: task.on_frames(iter(frames)), _SCHEMA)
+        return Work(messages, self._task(step, arguments), "on_frames")
 
-    def source(self, table: DataFrame, step: Step, **arguments: Any) -> DataFrame:
+    def source(self, table: DataFrame, step: Step, **arguments: Any) -> Work:
         """The same for any other table, which the step gets as Arrow batches."""
-        task = self._task(step, arguments)
-        return table.mapInArrow(lambda batches: task.on_table(iter(batches)), _SCHEMA)
+        return Work(table, self._task(step, arguments), "on_table")
 
-    def deliver(self, messages: DataFrame, blocks: int, by_turn: bool = False) -> DataFrame:
+    def deliver(self, messages: Messages, blocks: int, by_turn: bool = False) -> DataFrame:
         """Shuffle each message to the partition with its block's number."""
-        slot = sql.expr(f"array({','.join(map(str, _slots(blocks)))})[block]")
-        delivered = messages.withColumn("slot", slot).repartition(blocks, "slot")
+        slot = sql.expr(f"array({','.join(map(str, slots_for(blocks)))})[block]")
+        delivered = beside(messages).withColumn("slot", slot).repartition(blocks, "slot")
         return delivered.sortWithinPartitions("turn") if by_turn else delivered
 
     def pin(self, messages: DataFrame, blocks: int, held: ExitStack | None = None) -> DataFrame:
-        """Deliver once and keep on the executors' disks, until `held` or else the scope ends."""
+        """Deliver stored messages once, and keep them until `held` or else the scope ends."""
         pinned = self.deliver(messages, blocks).persist(StorageLevel.DISK_ONLY)
         self._release(pinned.unpersist, held or self._held)
         return pinned
@@ -149,30 +139,35 @@ class Blocks:
     @contextmanager
     def splitting(self, size: int, batch_rows: int) -> Iterator[None]:
         """Read users' files in pieces of about `size` bytes, in place of a task for each file."""
-        self._configure(dict(zip(_WHOLE_FILES, (size, min(size, PART_BYTES)), strict=True)))
+        self._configure(dict(zip(WHOLE_FILES, (size, min(size, PART_BYTES)), strict=True)))
         self._configure({"spark.sql.parquet.columnarReaderBatchSize": batch_rows})
         try:
             yield
         finally:
-            self._configure(_WHOLE_FILES)
+            self._configure(WHOLE_FILES)
 
-    def write(self, messages: DataFrame, folder: Location) -> tuple[Stage, Notes]:
+    def write(self, work: Work, folder: Location) -> tuple[Stage, Notes]:
         """Run a job that stores its messages, a file for each partition."""
         with self._job() as notes:
-            messages.write.options(**_PARQUET).parquet(folder.uri)
+            if self._spill_to and isinstance(folder, LocalLocation):
+                folder.path.mkdir(parents=True)
+                work.frame(folder.path).collect()
+            else:
+                whole = work._replace(task=work.task._replace(spill_to=None))
+                whole.frame().write.options(**PARQUET).parquet(folder.uri)
         return Stage(folder, "", part_files(folder), {}), notes
 
-    def run(self, messages: DataFrame) -> Notes:
+    def run(self, messages: Messages) -> Notes:
         """Run a job for its notes alone."""
         with self._job() as notes:
-            messages.collect()
+            beside(messages).collect()
         return notes
 
     def fetch(self, messages: DataFrame) -> dict[int, Rows]:
         """Bring a few messages of one kind to the driver, by block."""
         by_block = defaultdict(list)
         with self._job():
-            for record in read_records(messages.toArrow()):
+            for record in follow(read_records(messages.toArrow())):
                 by_block[record.block].append(record)
         return {block: unpack(records) for block, records in by_block.items()}
 
@@ -182,7 +177,7 @@ class Blocks:
 
     def _task(self, step: Step, arguments: dict[str, Any]) -> Task:
         self._serial += 1
-        return Task(step, arguments, self._notes, self._serial)
+        return Task(step, arguments, self._notes, self._serial, self._spill_to)
 
     @staticmethod
     def _release(free: Any, held: ExitStack) -> None:
@@ -200,9 +195,13 @@ class Blocks:
         described = self.context.getLocalProperty(_DESCRIPTION)
         self.context.setLocalProperty(_DESCRIPTION, f"klnp {self.progress.activity}")
         try:
+            if self._spill_to:
+                self._spill_to.mkdir()
             yield notes
         finally:
             done.set()
+            if self._spill_to:
+                shutil.rmtree(self._spill_to, ignore_errors=True)
             self.context.setLocalProperty(_DESCRIPTION, described)  # type: ignore[arg-type]
             heard, self._notes.value = self._notes.value, {}
         for (serial, _, _), note in sorted(heard.items(), key=lambda item: item[0]):
@@ -219,35 +218,13 @@ class Blocks:
                 self.progress.tasks(finished, sum(stage.numTasks for stage in stages) or 1)
 
 
-def beside(*delivered: DataFrame) -> DataFrame:
+def beside(*messages: Messages) -> DataFrame:
     """A union. Delivered or pinned DataFrames join partition by partition, in this order."""
-    return reduce(lambda first, second: first.union(second), delivered)
+    frames = (part.frame() if isinstance(part, Work) else part for part in messages)
+    return reduce(lambda first, second: first.union(second), frames)
 
 
 def readdress(messages: DataFrame, targets: Sequence[Sequence[int]]) -> DataFrame:
     """Copy each message of block b to the blocks targets[b]."""
     table = ",".join(f"array({','.join(map(str, row))})" for row in targets)
     return messages.withColumn("block", sql.explode(sql.expr(f"array({table})[block]")))
-
-
-@cache
-def _slots(blocks: int) -> list[int]:
-    """For each partition, an integer that Spark's hash partitioning sends there.
-
-    Spark keeps a union's partitions together only under hash partitioning.
-    """
-    for size in (blocks * 16**power for power in count(1)):
-        partitions, slots = np.unique(_murmur(np.arange(size)) % blocks, return_index=True)
-        if len(partitions) == blocks:
-            break
-    return slots.tolist()
-
-
-def _murmur(values: np.ndarray) -> np.ndarray:
-    """Spark's `hash` of 32-bit integers: MurmurHash3 with the seed 42."""
-    mixed = values.astype(np.uint32) * np.uint32(0xCC9E2D51)
-    mixed = (mixed << 15 | mixed >> 17) * np.uint32(0x1B873593) ^ np.uint32(42)
-    mixed = (mixed << 13 | mixed >> 19) * np.uint32(5) + np.uint32(0xE6546B64) ^ np.uint32(4)
-    mixed = (mixed ^ mixed >> 16) * np.uint32(0x85EBCA6B)
-    mixed = (mixed ^ mixed >> 13) * np.uint32(0xC2B2AE35)
-    return (mixed ^ mixed >> 16).view(np.int32)

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
-from klnp_spark.spark.blocks import Blocks, Notes
+from klnp_spark.spark.blocks import Blocks, Notes, Work
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 from klnp_spark.store.writer import Writer
@@ -107,10 +107,10 @@ class Job:
             self._pinned[name] = self.blocks.pin(messages, blocks, self._pins)
         return self._pinned[name]
 
-    def scratch(self, messages: DataFrame) -> tuple[Stage, Notes]:
+    def scratch(self, work: Work) -> tuple[Stage, Notes]:
         """Store an intermediate result. Unlike a cache, it outlives an executor."""
         self._scratch.append(self.writer.scratch())
-        return self.blocks.write(messages, self._scratch[-1])
+        return self.blocks.write(work, self._scratch[-1])
 
     def discard(self, *folders: Location) -> None:
         for folder in folders:

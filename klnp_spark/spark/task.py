@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,19 @@ from threadpoolctl import threadpool_limits
 from klnp_spark.core.arrays import groups
 from klnp_spark.errors import KlnpError
 from klnp_spark.spark.session import smuggle
+from klnp_spark.spark.shortcut import follow, spill
 from klnp_spark.store.messages import (
-    ARROW_SCHEMA,
     PART_BYTES,
     Message,
     Record,
     Rows,
+    as_batch,
     pack,
     read_records,
     take,
     unpack,
 )
+from klnp_spark.store.parts import write_part
 
 
 class Note(NamedTuple):
@@ -81,28 +84,38 @@ class Task(NamedTuple):
     arguments: dict[str, Any]
     notes: Accumulator
     serial: int
+    spill_to: Path | None  # in local mode, for what is sent
+    write_to: Path | None = None  # in local mode, for what is stored
 
     def on_frames(self, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """As a pandas UDF."""
         rows = (row for frame in frames for row in frame[list(Record._fields)].itertuples(False))
-        for records in self._on_records(map(Record._make, rows)):
-            yield pd.DataFrame(records, columns=Record._fields)
+        for records in self._send(self._on_records(map(Record._make, rows))):
+            yield as_batch(records).to_pandas()
 
     def on_batches(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """As an Arrow UDF, which spares a copy of every message."""
         received = (record for batch in batches for record in read_records(batch))
-        return map(_as_batch, self._on_records(received))
+        return map(as_batch, self._send(self._on_records(received)))
 
     def on_table(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """As an Arrow UDF on a user's table, whose batches the step gets as they are."""
-        context = TaskContext.get()
-        return map(_as_batch, self._run(batches, context.partitionId() if context else 0))
+        return map(as_batch, self._send(self._run(batches, _partition())))
 
     def _on_records(self, records: Iterator[Record]) -> Iterator[list[Record]]:
-        inbox = Inbox(records)
+        inbox = Inbox(follow(records))
         if inbox.block >= 0:
             yield from self._run(inbox, inbox.block)
         deque(records, 0)  # Spark reuses a worker only if it has read all its input
+
+    def _send(self, batches: Iterator[list[Record]]) -> Iterator[list[Record]]:
+        try:
+            if self.write_to:
+                write_part(self.write_to / f"part-{_partition():05}.parquet", batches)
+            else:
+                yield from spill(batches, self.spill_to) if self.spill_to else batches
+        except KlnpError as error:
+            raise smuggle(error) from None
 
     def _run(self, source: Any, origin: int) -> Iterator[list[Record]]:
         context = TaskContext.get()
@@ -112,27 +125,25 @@ class Task(NamedTuple):
             for name, value in self.arguments.items()
         }
         batch, size, part, noted = [], 0, count(), count()
-        try:
-            for item in self.step(source, **arguments):
-                if isinstance(item, Note):
-                    # The key makes a retried task's notes replace the first attempt's.
-                    self.notes.add({(self.serial, origin, next(noted)): item})
-                    continue
-                for data in pack(item.rows):
-                    batch.append(Record(item.block, origin, item.kind, item.turn, next(part), data))
-                    size += len(data)
-                    if size >= PART_BYTES * 0.9:
-                        yield batch
-                        batch, size = [], 0
-        except KlnpError as error:
-            raise smuggle(error) from None
+        for item in self.step(source, **arguments):
+            if isinstance(item, Note):
+                # The key makes a retried task's notes replace the first attempt's.
+                self.notes.add({(self.serial, origin, next(noted)): item})
+                continue
+            for data in pack(item.rows):
+                batch.append(Record(item.block, origin, item.kind, item.turn, next(part), data))
+                size += len(data)
+                if size >= PART_BYTES * 0.9:
+                    yield batch
+                    batch, size = [], 0
         if batch:
             yield batch
         pa.default_memory_pool().release_unused()  # the worker lives on, for other stages
 
 
-def _as_batch(records: list[Record]) -> pa.RecordBatch:
-    return pa.record_batch(list(map(list, zip(*records, strict=True))), ARROW_SCHEMA)
+def _partition() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
 
 
 @cache

@@ -55,6 +55,18 @@ def read_records(batch: pa.RecordBatch | pa.Table) -> Iterator[Record]:
     return map(Record._make, zip(*heads, (cell.as_buffer() for cell in batch["data"]), strict=True))
 
 
+def as_batch(records: list[Record]) -> pa.RecordBatch:
+    *heads, data = map(list, zip(*records, strict=True))
+    ends = np.cumsum([0, *map(len, data)], dtype=np.int32)
+    buffers = [
+        None,
+        pa.py_buffer(ends),
+        pa.py_buffer(data[0] if len(data) == 1 else b"".join(data)),
+    ]
+    cells = pa.Array.from_buffers(pa.binary(), len(data), buffers)
+    return pa.record_batch([*heads, cells], ARROW_SCHEMA)
+
+
 def take(rows: Rows, index: Any) -> Rows:
     """The same positions, or the same slice, of every array."""
     return {
@@ -69,7 +81,7 @@ def join(parts: Sequence[Rows]) -> Rows:
     return {name: _concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def pack(rows: Rows) -> Iterator[bytes]:
+def pack(rows: Rows) -> Iterator[pa.Buffer]:
     """The rows as one or more Arrow streams. No rows still give one, which keeps the types."""
     batch = pa.record_batch({name: to_arrow(array) for name, array in rows.items()})
     size = max(1, len(batch) * PART_BYTES // max(batch.nbytes, 1))
@@ -77,7 +89,7 @@ def pack(rows: Rows) -> Iterator[bytes]:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch.slice(start, size))
-        yield sink.getvalue().to_pybytes()
+        yield sink.getvalue()
 
 
 def unpack(records: Iterable[Record]) -> Rows:

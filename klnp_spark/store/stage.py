@@ -41,7 +41,7 @@ class Stage:
         found = part_files(self.folder)
         for name in sorted({*found, *self.files}):
             if found.get(name) != self.files.get(name):
-                raise self._damaged(name, "is missing" if name not in found else "has changed")
+                raise damaged(self.folder / name, "has changed" if name in found else "is missing")
 
     def parts(self, *kinds: str, block: int | None = None) -> Iterator[list["Record"]]:
         """Read on the driver, a file at a time: the records of these kinds, for files with any."""
@@ -58,28 +58,15 @@ class Stage:
         return unpack(records) if records else {}
 
     def _read(self, name: str, kinds: tuple[str, ...], block: int | None) -> list["Record"]:
-        import pyarrow as pa  # here, so that `klnp status` starts without it
-        import pyarrow.parquet as pq
+        # Imported here, so that `klnp status` starts without pyarrow.
+        from klnp_spark.store.parts import Part, reading_part
 
-        from klnp_spark.store.messages import read_records
+        with reading_part(self.folder / name), (self.folder / name).open() as file:
+            return list(Part(file).records(kinds, block))
 
-        def wanted(record_block: int, kind: str) -> bool:
-            return kind in kinds and block in (None, record_block)
 
-        records: list[Record] = []
-        try:
-            with (self.folder / name).open() as file:
-                parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                for group in range(parquet.num_row_groups):
-                    heads = parquet.read_row_group(group, ["block", "kind"], use_threads=False)
-                    if any(map(wanted, *heads.to_pydict().values())):
-                        records += read_records(parquet.read_row_group(group, use_threads=False))
-        except (OSError, pa.ArrowException) as error:
-            raise self._damaged(name, f"cannot be read ({error})") from None
-        return [record for record in records if wanted(record.block, record.kind)]
-
-    def _damaged(self, name: str, fault: str) -> ArchiveError:
-        return ArchiveError(
-            f"The archive is damaged: {self.folder / name} {fault}. Delete that file if it is "
-            "there, and run `klnp annotate` on the archive to compute it again."
-        )
+def damaged(file: object, fault: str) -> ArchiveError:
+    return ArchiveError(
+        f"The archive is damaged: {file} {fault}. Delete that file if it is there, and run "
+        "`klnp annotate` on the archive to compute it again."
+    )
