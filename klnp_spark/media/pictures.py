@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import IO
 
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from klnp_spark.errors import InputError
@@ -19,7 +20,7 @@ MAX_PIXELS = 250_000_000  # above the largest phone sensors, and 1 GB once decod
 KEPT_PIXELS = 640 * 480  # an area and not a side, so that a panorama keeps enough height
 
 # Left to itself, Pillow takes MPEG video for a picture, and hands EPS files to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "JPEG2000", "PPM", "PSD")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD")
 # Other files with several frames hold pages, layers or previews, or (WebP) have no video decoder.
 _ANIMATED = ("GIF", "PNG", "AVIF")
 _UPRIGHT = {
@@ -32,6 +33,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
+pillow_heif.register_heif_opener(decode_threads=1)
 # Pillow's own limit is lower than ours, and can only be set for the whole process.
 if Image.MAX_IMAGE_PIXELS:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)

@@ -59,6 +59,12 @@ def test_exif_orientation(kind, orientation):
     assert error(read_picture(saved(STORED[orientation], kind, exif=tags))) < 7
 
 
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_phones_picture_is_turned_once(kind):
+    stream = saved(STORED[6], kind, exif=exif((274, 3, 1, 6)), quality=80)
+    assert is_still(stream) and error(read_picture(stream)) < 7
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("tags", "stored"),

@@ -160,7 +160,7 @@ def test_views_match_their_numpy_twins(source):
     moments = [values.mean(3), values.std(3), (centred**3).mean(3) / (values.var(3) + 1)]
     assert_allclose(plain_moments(picture), np.stack(moments, 3), atol=0.03)
 
-    down, across = (2 * np.pad(np.abs(g[1:-1, 1:-1]), 1) for g in np.gradient(lightness))
+    down, across = (2 * np.pad(np.abs(g[4:-4, 4:-4]), 4) for g in np.gradient(lightness))
     angle = np.degrees(np.arctan2(down, across))
     direction = np.dstack([angle > 67.5, angle < 22.5, (angle >= 22.5) & (angle <= 67.5)])
     edges = cells(direction * np.hypot(down, across)[:, :, None]).mean(3)
@@ -183,7 +183,7 @@ def test_views_match_their_numpy_twins(source):
 
     bands = []
     for size in (2, 4, 8):
-        blocks = lightness.reshape(120 // size, size, -1, size)
+        blocks = lightness[4:-4, 4:-4].reshape(112 // size, size, -1, size)
         mean, step = np.full(size, 1 / size), np.repeat([1 / size, -1 / size], size // 2)
         for rows, columns in (step, mean), (mean, step), (step, step):
             bands.append(np.abs(np.einsum("iyjx,y,x->ij", blocks, rows, columns)))

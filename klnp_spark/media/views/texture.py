@@ -7,6 +7,8 @@ from klnp_spark.media.views.canvas import CELL, GRID, SIDE, Canvas, stress_mean
 
 _STEEP = np.float32(np.tan(np.radians(67.5)))  # within 22.5° of an axis is along it
 _WAVELET_LEVELS = 3
+# Pixels left out all round, where a scan's border or a tape's blanking makes strong false edges.
+_MARGIN = 4
 
 
 def edge_layout(canvas: Canvas) -> np.ndarray:
@@ -22,7 +24,7 @@ def wavelet_texture(canvas: Canvas) -> np.ndarray:
 
     Each level has a horizontal, a vertical and a diagonal band. The last band is what remains.
     """
-    smooth, bands = canvas.lab[0], []
+    smooth, bands = canvas.lab[0, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN], []
     for _ in range(_WAVELET_LEVELS):
         low, high = smooth[:, ::2] + smooth[:, 1::2], smooth[:, ::2] - smooth[:, 1::2]
         bands += [low[::2] - low[1::2], high[::2] + high[1::2], high[::2] - high[1::2]]
@@ -36,12 +38,12 @@ def wavelet_texture(canvas: Canvas) -> np.ndarray:
 
 @kernel
 def _cell_edges(lightness: np.ndarray) -> np.ndarray:
-    """Each pixel's gradient goes to one of three directions. The outermost pixels have none."""
+    """Each pixel's gradient goes to one of three directions."""
     zero = np.float32(0)
     columns = np.zeros((GRID, 3, SIDE), np.float32)  # summed down each row of cells
-    for y in range(1, SIDE - 1):
+    for y in range(_MARGIN, SIDE - _MARGIN):
         sums = columns[y // CELL]
-        for x in range(1, SIDE - 1):
+        for x in range(_MARGIN, SIDE - _MARGIN):
             across = abs(lightness[y, x + 1] - lightness[y, x - 1])
             down = abs(lightness[y + 1, x] - lightness[y - 1, x])
             strength = np.sqrt(across * across + down * down)
