@@ -1,0 +1,248 @@
+"""A file's frames, each with a time that can be trusted, and an account of any damage."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+from typing import BinaryIO, NamedTuple
+
+import av
+from av.format import Flags
+from av.stream import Discard, Disposition
+
+from klnp_spark.errors import InputError
+from klnp_spark.media.guard import heartbeat
+
+Source = str | os.PathLike | BinaryIO
+
+MOST_PIXELS = 8192 * 8192
+_OPTIONS = {
+    # Playlists, concat scripts and the like name other files and URLs. This lets none open.
+    "protocol_whitelist": "none",
+    "max_pixels": str(MOST_PIXELS),
+}
+_JUMP_S = 10  # in a broadcast stream, a longer step in the timestamps is a splice
+_AFTERMATH = 32  # frames after a damaged packet in which a gap in time means lost frames
+_MOST_LOST_S = 600
+_REPEAT_BYTES = 8  # a packet this small only says to show the last frame again
+_RETRIES = 100  # a demuxer that has met bad bytes often finds its feet again
+_STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+
+
+class Unreadable(InputError):
+    """No frame can be had from a file. The message is the reason, without the file's name."""
+
+
+class NotVideo(Unreadable):
+    """The file is empty or holds no moving picture."""
+
+
+class Stamp(NamedTuple):
+    """Where a frame is. Two scans that give a frame the same stamp are in step."""
+
+    tick: int  # in the stream's time base, always rising
+    written: int | None  # what the file says
+    byte: int | None
+
+
+class _Nameless:
+    """Hides a file's name, so that its format is told from its content alone."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._file = file.read, file.tell, file
+
+    def seek(self, offset: int, whence: int) -> int:
+        # Demuxers try places before the start of a short file, and expect a quiet refusal.
+        at = offset + (self._file.seek(0, io.SEEK_END) if whence == io.SEEK_END else 0)
+        return self._file.seek(at) if at >= 0 else -1
+
+
+@contextmanager
+def open_video(source: Source) -> Iterator["Video"]:
+    """Raises Unreadable. A stream is read from its start, and left open."""
+    with ExitStack() as stack:
+        try:
+            if isinstance(source, str | os.PathLike):
+                source = stack.enter_context(open(source, "rb"))
+            source.seek(0)
+            if not source.read(1):
+                raise NotVideo("the file is empty")
+            source.seek(0)
+            container = av.open(
+                _Nameless(source),
+                "r",
+                options=_OPTIONS,
+                metadata_errors="replace",
+                buffer_size=2**18,
+            )
+        except av.FFmpegError as error:
+            raise Unreadable(
+                f"it is cut short, a playlist, or in no known video format ({error.strerror})"
+            ) from None
+        except OSError as error:
+            raise Unreadable(f"it cannot be read ({error.strerror or error})") from None
+        yield Video(stack.enter_context(container))
+
+
+class Video:
+    """The main picture stream of an open file."""
+
+    def __init__(self, container: av.container.InputContainer) -> None:
+        self._container = container
+        self._stream = stream = _main_stream(container)
+        for other in container.streams:
+            if other is not stream:
+                other.discard = Discard.all
+        stream.codec_context.thread_count = 1
+        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)}
+        self.time_base = Fraction(stream.time_base or Fraction(1, 90_000))
+        self.rate = Fraction(stream.guessed_rate or stream.average_rate or 25)
+        self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self.period = 1 / (self.rate * self.time_base)  # of a frame, in ticks
+        self.damage: list[int] = []  # the first tick in each second with a damaged frame
+        self.broken_off = ""  # why reading stopped before the end
+        self.end = 0  # the tick at which the last frame ends, once it has been read
+        self._tick = self._wary = 0
+        self._undecoded: dict[int | None, int | None] = {}  # packets' times, and their places
+
+    @property
+    def duration_s(self) -> float | None:
+        if self._stream.duration:
+            return float(self._stream.duration * self.time_base)
+        return self._container.duration / av.time_base if self._container.duration else None
+
+    @property
+    def has_timestamps(self) -> bool:
+        return Flags.no_timestamps not in Flags(self._container.format.flags)
+
+    @property
+    def promised_s(self) -> float:
+        """The picture's length, where a header states it and it is not FFmpeg's estimate."""
+        name, stream = self._container.format.name, self._stream
+        if name == "avi":
+            return float(stream.frames * self.time_base)
+        if name.startswith(("mov", "mxf")):
+            return float((stream.duration or 0) * self.time_base)
+        if name.startswith("matroska"):
+            try:
+                hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
+            except (KeyError, ValueError):
+                return 0
+            start = float((stream.start_time or 0) * self.time_base)
+            return hours * 3600 + minutes * 60 + seconds - start
+        return 0
+
+    def seek(self, tick: int) -> bool:
+        try:
+            self._container.seek(tick, stream=self._stream)
+        except (av.FFmpegError, OSError):
+            return False
+        return True
+
+    def frames(self) -> Iterator[tuple[av.VideoFrame, Stamp]]:
+        """In order of display. A lost frame's place is taken by the one before it."""
+        clock = _Clock(self.period, self.time_base, self._container.format)
+        # AVI stores only the order of decoding, and FFmpeg's first guesses from it can be off.
+        is_avi, last, gap = self._container.format.name == "avi", None, 1.5 * self.period
+        for frame in self._decode():
+            written = frame.dts if is_avi else frame.best_effort_timestamp
+            byte = self._undecoded.pop(frame.pts, None)
+            before, self._tick = self._tick, clock.tell(written)
+            if frame.is_corrupt or (self._tick - before > gap and self._dropped(last, frame)):
+                self._note_damage()
+            if self._wary:
+                self._wary -= 1
+                if last and (self._tick - before) * self.time_base < _MOST_LOST_S:
+                    for lost in range(1, round((self._tick - before) / self.period)):
+                        yield last, Stamp(before + round(lost * self.period), None, None)
+            last = frame
+            yield frame, Stamp(self._tick, written, byte)
+        if last:
+            self.end = self._tick + max(1, last.duration or round(self.period))
+
+    def _note_damage(self) -> None:
+        self._wary = _AFTERMATH
+        if not self.damage or (self._tick - self.damage[-1]) * self.time_base >= 1:
+            self.damage.append(self._tick)
+
+    def _dropped(self, last: av.VideoFrame | None, frame: av.VideoFrame) -> bool:
+        """Whether a packet due between two frames gave neither a frame nor an error."""
+        if not last or last.pts is None or frame.pts is None:
+            return False
+        after, before = last.pts + self.period / 2, frame.pts - self.period / 2
+        return any(pts is not None and after < pts < before for pts in self._undecoded)
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        decode, undecoded = self._stream.codec_context.decode, self._undecoded
+        for packet, byte in self._packets():
+            heartbeat()
+            if packet is not None:
+                if packet.size > _REPEAT_BYTES:
+                    undecoded[packet.pts] = byte
+                if len(undecoded) > 2 * _AFTERMATH:
+                    del undecoded[next(iter(undecoded))]
+                if packet.is_corrupt:
+                    self._note_damage()
+            try:
+                yield from decode(packet)
+            except av.FFmpegError:
+                self._note_damage()
+
+    def _packets(self) -> Iterator[tuple[av.Packet | None, int | None]]:
+        """Ends with None, which drains the decoder."""
+        byte, failures = None, 0
+        while failures < _RETRIES:
+            try:
+                for packet in self._container.demux(self._stream):
+                    if packet.size:
+                        byte, failures = packet.pos or byte, 0
+                        yield packet, byte
+                break
+            except (av.FFmpegError, OSError) as error:
+                self._note_damage()
+                failures += 1
+                if failures == _RETRIES or not isinstance(error, av.InvalidDataError):
+                    self.broken_off = error.strerror or str(error)
+                    break
+        yield None, None
+
+
+def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
+    moving = [stream for stream in container.streams.video if not stream.disposition & _STILLS]
+    if not moving:
+        art = " and cover art" if container.streams.video else ""
+        raise NotVideo(
+            f"it holds only audio{art}" if container.streams.audio else "it has no video"
+        )
+    known = [stream for stream in moving if stream.codec_context]
+    if not known:
+        raise Unreadable("FFmpeg has no decoder for its video")
+    return max(known, key=lambda stream: stream.width * stream.height)
+
+
+class _Clock:
+    """Makes timestamps rise, where they are missing, repeat, or start afresh at a splice."""
+
+    def __init__(self, period: Fraction, time_base: Fraction, kind: av.ContainerFormat) -> None:
+        self._period, self._second = period, int(1 / time_base)
+        spliced = Flags.ts_discont in Flags(kind.flags)
+        self._longest = _JUMP_S * self._second if spliced else float("inf")
+        self._last: int | None = None
+        self._shift = self._guessed = 0
+
+    def tell(self, written: int | None) -> int:
+        if self._last is None:
+            self._last = written or 0
+            return self._last
+        if written is None:
+            # Counted from the last written time, so that rounding does not build up.
+            before, self._guessed = round(self._guessed * self._period), self._guessed + 1
+            step = round(self._guessed * self._period) - before
+        else:
+            step, self._guessed = written + self._shift - self._last, 0
+            if not -self._second // 4 < step <= self._longest:
+                self._shift += round(self._period) - step
+                step = round(self._period)
+        self._last += step if step > 0 else max(1, self._period // 2)
+        return self._last

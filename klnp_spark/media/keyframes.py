@@ -1,0 +1,62 @@
+"""From a decoded frame to the picture that a viewer sees, made small."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.video.reformatter import Colorspace, VideoReformatter
+
+SHORTER_SIDE = 256
+_LONGER_SIDE = 2048  # a damaged header can claim any pixel shape
+_UNTAGGED = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
+
+
+class Developer:
+    """Makes keyframes for one file. It keeps its scaler, which is slow to set up."""
+
+    def __init__(self, pixel_aspect: Fraction) -> None:
+        self._pixel_aspect, self._scaler = pixel_aspect, VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame | np.ndarray) -> np.ndarray:
+        """Upright, with square pixels and no combing, as (height, width, 3) 8-bit RGB."""
+        if isinstance(frame, np.ndarray):
+            return frame
+        width, height = float(frame.width * self._pixel_aspect), frame.height
+        scale = min(1, SHORTER_SIDE / min(width, height), _LONGER_SIDE / max(width, height))
+        # Players take untagged high definition to be BT.709.
+        is_709 = frame.colorspace == _UNTAGGED and height >= 720 and not frame.format.is_rgb
+        small = self._scaler.reformat(
+            _one_field(frame) if frame.interlaced_frame and height > 1 else frame,
+            max(1, round(width * scale)),
+            max(1, round(height * scale)),
+            "rgb24",
+            src_colorspace=Colorspace.ITU709 if is_709 else None,
+            interpolation="AREA",
+            threads=1,
+        )
+        return np.array(_upright(small.to_ndarray(), small), order="C")
+
+
+def _one_field(frame: av.VideoFrame) -> av.VideoFrame:
+    """A field has about as many lines as a keyframe, or more, and shows a single instant."""
+    graph = av.filter.Graph()
+    graph.threads = 1
+    source = graph.add(
+        "buffer",
+        f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+        f":colorspace={frame.colorspace}:range={frame.color_range}",
+    )
+    graph.link_nodes(source, graph.add("field"), graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return graph.vpull()
+
+
+def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """Apply the display matrix, which takes (x, y) to (a·x + c·y, b·x + d·y)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return picture
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
