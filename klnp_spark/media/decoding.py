@@ -12,6 +12,7 @@ from av.format import Flags
 from av.stream import Discard, Disposition
 
 from klnp_spark.errors import InputError
+from klnp_spark.media.clock import Clock
 from klnp_spark.media.guard import heartbeat
 
 Source = str | os.PathLike | BinaryIO
@@ -22,7 +23,6 @@ _OPTIONS = {
     "protocol_whitelist": "none",
     "max_pixels": str(MOST_PIXELS),
 }
-_JUMP_S = 10  # in a broadcast stream, a longer step in the timestamps is a splice
 _AFTERMATH = 32  # frames after a damaged packet in which a gap in time means lost frames
 _MOST_LOST_S = 600
 _REPEAT_BYTES = 8  # a packet this small only says to show the last frame again
@@ -62,6 +62,10 @@ class _Nameless:
 def open_video(source: Source) -> Iterator["Video"]:
     """Raises Unreadable. A stream is read from its start, and left open."""
     with ExitStack() as stack:
+        # With a level set, PyAV counts FFmpeg's complaints, and at this one it prints none.
+        stack.callback(av.logging.set_level, av.logging.get_level())
+        av.logging.set_level(av.logging.PANIC)
+        complaints = av.logging.get_last_error()[0]
         try:
             if isinstance(source, str | os.PathLike):
                 source = stack.enter_context(open(source, "rb"))
@@ -82,14 +86,14 @@ def open_video(source: Source) -> Iterator["Video"]:
             ) from None
         except OSError as error:
             raise Unreadable(f"it cannot be read ({error.strerror or error})") from None
-        yield Video(stack.enter_context(container))
+        yield Video(stack.enter_context(container), complaints)
 
 
 class Video:
     """The main picture stream of an open file."""
 
-    def __init__(self, container: av.container.InputContainer) -> None:
-        self._container = container
+    def __init__(self, container: av.container.InputContainer, complaints: int) -> None:
+        self._container, self._complaints = container, complaints
         self._stream = stream = _main_stream(container)
         for other in container.streams:
             if other is not stream:
@@ -103,6 +107,7 @@ class Video:
         self.damage: list[int] = []  # the first tick in each second with a damaged frame
         self.broken_off = ""  # why reading stopped before the end
         self.end = 0  # the tick at which the last frame ends, once it has been read
+        self.suspect = 0  # above 0 for some frames after a complaint, which alone means little
         self._tick = self._wary = 0
         self._undecoded: dict[int | None, int | None] = {}  # packets' times, and their places
 
@@ -142,13 +147,14 @@ class Video:
 
     def frames(self) -> Iterator[tuple[av.VideoFrame, Stamp]]:
         """In order of display. A lost frame's place is taken by the one before it."""
-        clock = _Clock(self.period, self.time_base, self._container.format)
+        clock = Clock(self.period, self.time_base, self._container.format)
         # AVI stores only the order of decoding, and FFmpeg's first guesses from it can be off.
         is_avi, last, gap = self._container.format.name == "avi", None, 1.5 * self.period
         for frame in self._decode():
             written = frame.dts if is_avi else frame.best_effort_timestamp
             byte = self._undecoded.pop(frame.pts, None)
             before, self._tick = self._tick, clock.tell(written)
+            self._heed_complaints()
             if frame.is_corrupt or (self._tick - before > gap and self._dropped(last, frame)):
                 self._note_damage()
             if self._wary:
@@ -158,8 +164,13 @@ class Video:
                         yield last, Stamp(before + round(lost * self.period), None, None)
             last = frame
             yield frame, Stamp(self._tick, written, byte)
+        self._heed_complaints()
         if last:
             self.end = self._tick + max(1, last.duration or round(self.period))
+
+    def _heed_complaints(self) -> None:
+        before, self._complaints = self._complaints, av.logging.get_last_error()[0]
+        self.suspect = _AFTERMATH if self._complaints > before else self.suspect - 1
 
     def _note_damage(self) -> None:
         self._wary = _AFTERMATH
@@ -167,11 +178,12 @@ class Video:
             self.damage.append(self._tick)
 
     def _dropped(self, last: av.VideoFrame | None, frame: av.VideoFrame) -> bool:
-        """Whether a packet due between two frames gave neither a frame nor an error."""
+        """Whether a gap in time is from bytes that were skipped, or a packet that gave nothing."""
         if not last or last.pts is None or frame.pts is None:
-            return False
+            return bool(last) and self.suspect > 0
         after, before = last.pts + self.period / 2, frame.pts - self.period / 2
-        return any(pts is not None and after < pts < before for pts in self._undecoded)
+        due = (pts for pts in self._undecoded if pts is not None)
+        return self.suspect > 0 or any(after < pts < before for pts in due)
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         decode, undecoded = self._stream.codec_context.decode, self._undecoded
@@ -198,6 +210,8 @@ class Video:
                     if packet.size:
                         byte, failures = packet.pos or byte, 0
                         yield packet, byte
+                    elif packet.dts is None and packet.pos is None:
+                        break  # PyAV's mark of the end, past which a late new stream trips it
                 break
             except (av.FFmpegError, OSError) as error:
                 self._note_damage()
@@ -219,30 +233,3 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
     if not known:
         raise Unreadable("FFmpeg has no decoder for its video")
     return max(known, key=lambda stream: stream.width * stream.height)
-
-
-class _Clock:
-    """Makes timestamps rise, where they are missing, repeat, or start afresh at a splice."""
-
-    def __init__(self, period: Fraction, time_base: Fraction, kind: av.ContainerFormat) -> None:
-        self._period, self._second = period, int(1 / time_base)
-        spliced = Flags.ts_discont in Flags(kind.flags)
-        self._longest = _JUMP_S * self._second if spliced else float("inf")
-        self._last: int | None = None
-        self._shift = self._guessed = 0
-
-    def tell(self, written: int | None) -> int:
-        if self._last is None:
-            self._last = written or 0
-            return self._last
-        if written is None:
-            # Counted from the last written time, so that rounding does not build up.
-            before, self._guessed = round(self._guessed * self._period), self._guessed + 1
-            step = round(self._guessed * self._period) - before
-        else:
-            step, self._guessed = written + self._shift - self._last, 0
-            if not -self._second // 4 < step <= self._longest:
-                self._shift += round(self._period) - step
-                step = round(self._period)
-        self._last += step if step > 0 else max(1, self._period // 2)
-        return self._last

@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import av
 import numpy as np
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import VideoReformatter
+
+from klnp_spark.media.tones import colour_matrix, standard_range
 
 SHORTER_SIDE = 256
 _LONGER_SIDE = 2048  # a damaged header can claim any pixel shape
-_UNTAGGED = 2  # FFmpeg's AVCOL_SPC_UNSPECIFIED
 
 
 class Developer:
@@ -23,18 +24,16 @@ class Developer:
             return frame
         width, height = float(frame.width * self._pixel_aspect), frame.height
         scale = min(1, SHORTER_SIDE / min(width, height), _LONGER_SIDE / max(width, height))
-        # Players take untagged high definition to be BT.709.
-        is_709 = frame.colorspace == _UNTAGGED and height >= 720 and not frame.format.is_rgb
         small = self._scaler.reformat(
             _one_field(frame) if frame.interlaced_frame and height > 1 else frame,
             max(1, round(width * scale)),
             max(1, round(height * scale)),
             "rgb24",
-            src_colorspace=Colorspace.ITU709 if is_709 else None,
+            src_colorspace=colour_matrix(frame),
             interpolation="AREA",
             threads=1,
         )
-        return np.array(_upright(small.to_ndarray(), small), order="C")
+        return np.array(_upright(standard_range(small.to_ndarray(), frame), small), order="C")
 
 
 def _one_field(frame: av.VideoFrame) -> av.VideoFrame:

@@ -4,9 +4,10 @@ from functools import cache
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import Colorspace, VideoReformatter
 
 from klnp_spark.core.jit import bare_kernel
+from klnp_spark.media.tones import colour_matrix
 
 WIDTH, HEIGHT = 48, 32
 # Luma, and below it the two chroma planes side by side at half the size.
@@ -29,7 +30,14 @@ class Sketcher:
             # Packed, RGB, grey, with a palette or bottom up: rare enough to leave to FFmpeg.
             name = "yuv420p"
             frame = self._scaler.reformat(
-                frame, _LINES * WIDTH, _LINES * HEIGHT, name, interpolation="POINT", threads=1
+                frame,
+                _LINES * WIDTH,
+                _LINES * HEIGHT,
+                name,
+                colour_matrix(frame),
+                Colorspace.ITU601,
+                interpolation="POINT",
+                threads=1,
             )
             planes = frame.planes
         if (layout := (name, frame.width, frame.height)) != self._layout:

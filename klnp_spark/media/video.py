@@ -172,6 +172,8 @@ def _entry(piece: Piece, zero: int, seconds: Callable, rate: Fraction, kept: Any
 def _early_end(video: Video, end_s: float) -> list[str]:
     if video.broken_off:
         return [f"reading stopped at {end_s:.3f} s ({video.broken_off})"]
-    if end_s < video.promised_s - max(0.5, 3 / float(video.rate)):
+    # Headers are often a few frames out, unless FFmpeg also met something wrong at the end.
+    slack_s = 1.5 / float(video.rate) + (0 if video.suspect > 0 else 0.5)
+    if end_s < video.promised_s - slack_s:
         return [f"it is cut short at {end_s:.3f} s of {video.promised_s:.3f} s"]
     return []

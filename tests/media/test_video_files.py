@@ -128,6 +128,19 @@ def test_a_damaged_packet(tmp_path, name, codec):
     assert starts(result) == [0, 40, 80] and result.shots[-1].end_frame == 120
 
 
+def test_bytes_that_the_demuxer_skips_are_damage(tmp_path):
+    options = {"cluster_time_limit": "200"}
+    path = write_video(
+        tmp_path / "a.mkv", THREE, codec="mjpeg", pixels="yuvj420p", container_options=options
+    )
+    data = bytearray(path.read_bytes())
+    with av.open(str(path)) as file:
+        at = list(file.demux())[55].pos - 8
+    data[at : at + 16] = bytes(16)
+    result = scan(io.BytesIO(data))
+    assert result.status == "partial" and starts(result) == [0, 40, 80]
+
+
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_a_file_cut_short(tmp_path, name):
     options = {"movflags": "faststart"} if name == "a.mp4" else None
@@ -208,6 +221,20 @@ def tagged(**tags):
     return {"prepare": prepare}
 
 
+def high_range(picture, curve):
+    """An ordinary picture, placed in high dynamic range as ITU-R BT.2408 advises."""
+    widen = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * (picture / 255) ** 2.4 @ np.transpose(widen) + 1e-6
+    if curve == "PQ":
+        y = (nits / 10_000) ** (2610 / 16384)
+        code = ((3424 + 77216 * y) / (4096 + 76544 * y)) ** (2523 / 32)
+    else:
+        e = nits / 1000 * (nits @ [[0.2627], [0.678], [0.0593]] / 1000) ** (-1 / 6)
+        log = 0.17883 * np.log(np.maximum(12 * e - 0.28467, 1e-6)) + 0.55991
+        code = np.where(e <= 1 / 12, np.sqrt(3 * e), log)
+    return np.rint(255 * code).astype(np.uint8)
+
+
 COMBED = np.where(np.arange(480)[:, None, None] % 2, np.roll(PICTURE, 30, axis=1), PICTURE)
 TWINS = {
     "turned left": (np.rot90(PICTURE, -1), turned(90)),
@@ -219,6 +246,15 @@ TWINS = {
     "interlaced": (COMBED, {"pixels": "yuv422p", "options": {"x264-params": "tff=1"}}),
     "10-bit": (PICTURE, {"pixels": "yuv420p10le"}),
     "full range": (PICTURE, {"pixels": "yuv420p10le", **tagged(color_range=2)}),
+    "a colour tag that means nothing": (PICTURE, tagged(colorspace=3)),
+    "PQ": (
+        high_range(PICTURE, "PQ"),
+        {"pixels": "yuv420p10le", **tagged(color_trc=16, color_primaries=9)},
+    ),
+    "HLG": (
+        high_range(PICTURE, "HLG"),
+        {"pixels": "yuv420p10le", **tagged(color_trc=18, color_primaries=9)},
+    ),
     "untagged high definition": (PICTURE.repeat(2, 0).repeat(2, 1), {}),
 }
 
