@@ -99,7 +99,9 @@ class Video:
             if other is not stream:
                 other.discard = Discard.all
         stream.codec_context.thread_count = 1
-        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS)}
+        # Deblocking a frame that no other is predicted from makes no odds at a keyframe's size.
+        deblock = "noref" if stream.codec_context.name == "h264" else "default"
+        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS), "skip_loop_filter": deblock}
         self.time_base = Fraction(stream.time_base or Fraction(1, 90_000))
         self.rate = Fraction(stream.guessed_rate or stream.average_rate or 25)
         self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)

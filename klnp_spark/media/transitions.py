@@ -111,8 +111,9 @@ class History:
             return False
         usual = self._unlike(typical - 1, typical) if typical else 0
         # The more the frame's step dwarfs the neighbour's, the less that neighbour matters.
-        share = self._step[typical % _SLOTS] / self._step[t % _SLOTS]
-        if unlike <= _CUT + 2 * share * usual:
+        # A small step must show more, since a starved encoder catching up makes one too.
+        neighbour, step = self._step[typical % _SLOTS], self._step[t % _SLOTS]
+        if unlike <= _CUT + (1 + 2 * neighbour * usual) / step:
             return False
         return not self._is_flash(t - 1, t, max(_CUT + usual, unlike / 2))
 

@@ -81,6 +81,13 @@ def test_one_boundary(scan, case):
     assert earliest <= boundary <= latest
 
 
+def test_a_starved_encoder_that_catches_up_makes_no_cut(tmp_path):
+    frames = [frame for seed in range(8) for frame in shot(seed, 31, size=(64, 48))]
+    options = {"b": "0", "g": "12"}
+    path = write_video(tmp_path / "a.mkv", frames, codec="mpeg2video", options=options)
+    assert starts(scan_video(path, len)) == list(range(0, len(frames), 31))
+
+
 def test_a_long_spell_of_black_is_a_shot(scan):
     assert starts(scan(shot(1, 30) + plain(0, 80) + shot(2, 30))) == [0, 30, 110]
 
