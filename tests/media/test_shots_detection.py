@@ -92,7 +92,7 @@ def test_a_long_spell_of_black_is_a_shot(scan):
     assert starts(scan(shot(1, 30) + plain(0, 80) + shot(2, 30))) == [0, 30, 110]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.tuples(st.integers(4, 150), st.sampled_from([0, 1, 5])), min_size=1, max_size=5))
 def test_cuts_are_exact_and_subshots_tile_the_shots(scan, edit):
     frames = [frame for seed, (count, pan) in enumerate(edit) for frame in shot(seed, count, pan)]

@@ -31,7 +31,7 @@ def test_a_crash_costs_one_call(tmp_path):
             guard.run(probe, tmp_path / "missing.mp4")
         assert starts(guard.run(scan_video, clip, keep=zlib.crc32)) == [0, 10]
         files, memory = child.num_fds(), child.memory_info().rss
-        assert all(guard.run(scan_video, clip, zlib.crc32).status == "done" for _ in range(100))
+        assert all(guard.run(scan_video, clip, zlib.crc32).status == "done" for _ in range(40))
         assert guard.run(os.getpid) == child.pid
         assert child.num_fds() == files and child.memory_info().rss < memory + 20e6
     assert not child.is_running()

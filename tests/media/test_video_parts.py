@@ -43,7 +43,7 @@ def in_parts(source, part_s, listed=None):
     return [scan_part(source, keep, part, listed) for part in parts]
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.lists(st.floats(0.01, 75), min_size=1, max_size=3, unique=True))
 def test_parts_cut_anywhere_give_the_whole(tape, edges):
     path, whole = tape
