@@ -21,6 +21,7 @@ def _names(value: Any) -> Any:
 
 
 _AUTO = BeforeValidator(_auto_is_none)
+Method = Literal["auto", "klnp", "lnp", "grf", "consistency"]
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
 
@@ -34,8 +35,12 @@ class Features(_Section):
 
 class Graph(_Section):
     k: int = Field(default=30, ge=1, le=500)
+    kernel: Literal["rbf", "linear", "polynomial", "sigmoid"] = "rbf"
     gamma: Annotated[Annotated[float, Field(gt=0)] | None, _AUTO] = None
+    degree: int = Field(default=3, ge=1, le=10)
+    coef0: float = 1.0
     ridge: float = Field(default=1e-3, ge=0, le=1e6)
+    tune: bool = False
     search: Literal["auto", "exact", "approximate"] = "auto"
     recall: float = Field(default=0.98, gt=0, le=1)
     engine: Literal["auto", "numba", "torch"] = "auto"
@@ -43,6 +48,7 @@ class Graph(_Section):
 
 
 class Propagation(_Section):
+    alpha: float = Field(default=0.99, gt=0, le=0.9999)
     tolerance: float = Field(default=5e-4, ge=1e-6, le=0.1)
     max_rounds: int = Field(default=1000, ge=1)
 
@@ -52,7 +58,8 @@ class Memory(_Section):
 
 
 class Settings(_Section):
-    method: Literal["klnp"] = "klnp"
+    method: Method = "auto"
+    fusion: Literal["validated", "equal"] = "validated"
     views: Names = ()
     concepts: Names = ()
     features: Features = Features()

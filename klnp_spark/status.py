@@ -32,6 +32,8 @@ def describe(root: Location, manifest: Manifest) -> dict[str, Any]:
         "labels": manifest.summary["labels"],
         "views": views,
         "concepts": concepts,
+        "chosen": scores.get("chosen"),
+        "tuned": info.get("tuning"),
         "rounds": scores["rounds"],
         "seconds": manifest.summary["seconds"],
         "settings": manifest.settings,

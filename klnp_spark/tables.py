@@ -137,7 +137,11 @@ class Tables:
     def _graph(self) -> Stream:
         """Every copy has its node's edges, and an edge to a node names that node's first shot."""
         schema = _schema(view=_TEXT, id=_TEXT, neighbour=_TEXT, weight=pa.float64())
-        shots, nodes, weights = (self._manifest.stages[s] for s in ("shots", "nodes", "weights"))
+        stages, stochastic = (
+            self._manifest.stages,
+            self._manifest.settings["method"] != "consistency",
+        )
+        shots, nodes, weights = stages["shots"], stages["nodes"], stages["weights"]
         views = [name for name, sizes in nodes.info["sizes"].items() for _ in sizes]
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -154,7 +158,8 @@ class Tables:
                         read = shot_of(rows["neighbour"].take(row[part]).flatten().to_numpy())
                         ends = (ids.take(end).cast(_TEXT) for end in (shot[part][reader], read))
                         view = pa.repeat(views[records[0].block], len(read))
-                        weight /= np.bincount(reader, weight)[reader]
+                        if stochastic:
+                            weight /= np.bincount(reader, weight)[reader]
                         yield pa.record_batch([view, *ends, weight], schema)
 
         return schema, batches()

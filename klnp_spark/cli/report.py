@@ -30,6 +30,7 @@ def run(result: dict[str, Any]) -> None:
 
 def status(result: dict[str, Any]) -> None:
     _holdings(result)
+    _choices(result)
     _say("Settings:")
     for name, value in result["settings"].items():
         listed = isinstance(value, list) and (",".join(value) or "all")
@@ -55,6 +56,33 @@ def evaluation(result: "Evaluation") -> None:
         )
 
 
+def _choices(result: dict[str, Any]) -> None:
+    for view, found in (result["tuned"] or {}).items():
+        _say(
+            f"Tuned for {view}: k {found['k']}, γ times {found['narrowing']:g}, "
+            f"ridge {found['ridge']:g}, α {found['alpha']:g}."
+        )
+    if not (chosen := result["chosen"]):
+        return
+    parts = [
+        (
+            f"{walk['weight']:.0%}",
+            f"{'symmetric' if walk['symmetric'] else 'directed'} graph, α = {walk['alpha']:g}",
+            walk["view"],
+        )
+        for walk in chosen["walks"]
+    ]
+    if chosen["prior_weight"]:
+        parts.append((f"{chosen['prior_weight']:.0%}", "the prior alone", ""))
+    _table([">weight", "scores come from", "view"], parts)
+    experts = [
+        (f"{e['weight']:.0%}", e["kind"], "; ".join(f"{v} ({s})" for v, s in e["scaling"].items()))
+        for e in chosen["prior"]
+    ]
+    if experts:
+        _table([">weight", "the prior's regressions", "view (scaling)"], experts)
+
+
 def _holdings(result: dict[str, Any]) -> None:
     _say(f"{result['archive']}: {result['shots']:,} shots, {result['labels']:,} labels")
     views = [
@@ -74,13 +102,14 @@ def _holdings(result: dict[str, Any]) -> None:
             name,
             f"{concept['positives']:,}",
             f"{concept['negatives']:,}",
+            "" if concept.get("validated_ap") is None else f"{concept['validated_ap']:.3f}",
             ", ".join(f"{shot['id']} ({shot['score']:.2f})" for shot in concept["top"][:_SHOWN])
             or ("every shot is labelled" if concept["positives"] else "no positives: not ranked"),
         )
         for name, concept in result["concepts"].items()
     ]
     if concepts:
-        _table(["concept", ">yes", ">no", "top unlabelled shots"], concepts)
+        _table(["concept", ">yes", ">no", ">validated AP", "top unlabelled shots"], concepts)
 
 
 def _console() -> Console:

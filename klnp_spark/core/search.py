@@ -13,7 +13,8 @@ import numpy as np
 
 from klnp_spark.core.arrays import groups, spans
 from klnp_spark.core.cells import Cells
-from klnp_spark.core.space import squared_distances
+from klnp_spark.core.kernels import DotKernel, KernelLists
+from klnp_spark.core.space import Space, squared_distances
 from klnp_spark.core.topk import Found, Lists
 
 _FIRST_CELLS = 5  # exact search visits this many nearby cells first, to tighten its bounds
@@ -33,13 +34,33 @@ def together(own: Nodes, guests: Nodes | None) -> Nodes:
     return own if guests is None else Nodes(*map(np.concatenate, zip(own, guests, strict=True)))
 
 
+def make_lists(
+    points: np.ndarray,
+    keys: np.ndarray,
+    radius: np.ndarray,
+    space: Space,
+    kernel: DotKernel | None,
+    k: int,
+) -> Lists | KernelLists:
+    if kernel:
+        return KernelLists(points, keys, radius, kernel, k)
+    return Lists(points, keys, radius, space.scale, k)
+
+
 class Search:
     """One pass over a block's `own` nodes. Guests take the rows that follow the block's own."""
 
-    def __init__(self, cells: Cells, k: int, own: Nodes, guests: Nodes | None = None) -> None:
+    def __init__(
+        self,
+        cells: Cells,
+        k: int,
+        own: Nodes,
+        guests: Nodes | None = None,
+        kernel: DotKernel | None = None,
+    ) -> None:
         nodes = together(own, guests)
         self._cells, self._cell, self._hosts = cells, nodes.cell, len(own.key)
-        self._lists = Lists(nodes.point, nodes.key, nodes.radius, cells.space.scale, k)
+        self._lists = make_lists(nodes.point, nodes.key, nodes.radius, cells.space, kernel, k)
         self._guests = np.arange(self._hosts, len(nodes.key), dtype=np.int32)
         self._held, starts = np.unique(own.cell, return_index=True)
         edges = [*starts.tolist(), self._hosts]
@@ -125,6 +146,9 @@ class Search:
         allowed = np.ones(apart.shape, bool)
         if pairs is not None:
             allowed = pairs[np.searchsorted(self._held, homes)].T
+        if isinstance(self._lists, KernelLists):  # the bound holds for Euclidean distance alone
+            yield from (cell[home] for cell in allowed)
+            return
         toward_held, toward_home = np.empty((len(held), len(batch))), np.empty(len(batch))
         for rows in spans(len(batch), 1024):
             placed = space.embed(points[batch[rows]])

@@ -53,11 +53,12 @@ class Solver:
         source: tuple[np.ndarray | slice, np.ndarray] | None,
         halo: np.ndarray,
         residual: np.ndarray,
+        start: np.ndarray | None = None,
     ) -> np.ndarray:
         """(n, concepts) values, of the halo's type, whose residual is within `residual` by concept.
 
         `free` is boolean, and a free row must have a path to a row that is not, or to the halo.
-        `source` is some rows and their terms; the others' are zero.
+        `source` is some rows and their terms; the others' are zero. `start` is a first guess.
         """
         out = np.zeros(free.shape, halo.dtype)
         for lanes in spans(free.shape[1], LANES):
@@ -65,6 +66,8 @@ class Solver:
                 continue
             x, given = zeros(len(free) + self.halo, np.float64), np.zeros((0, LANES))
             x[len(free) :] = _lanes(halo, lanes)
+            if start is not None:
+                x[: len(free)] = _lanes(start, lanes)
             if source:
                 given = np.zeros((len(free), LANES))
                 given[source[0]] = _lanes(source[1], lanes)

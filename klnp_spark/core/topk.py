@@ -237,11 +237,12 @@ def _merge(
         row, key, distance = rows[entry], keys[entry], distances[entry]
         if distance > best_distance[row, k - 1]:
             continue
-        place = 0
+        place = again = 0
         for at in range(k):
             held = best_distance[row, at]
             place += (held < distance) | ((held == distance) & (best_key[row, at] < key))
-        if place == k or best_key[row, place] == key:
+            again += best_key[row, at] == key
+        if place == k or again:
             continue
         _insert(best_key[row], place, k - 1, key)
         _insert(best_distance[row], place, k - 1, distance)

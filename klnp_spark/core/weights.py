@@ -1,57 +1,93 @@
-"""Reconstruction weights: minimise wᵀGw with Σw = 1 and w ≥ 0, for each row's local Gram matrix."""
+"""The weights of a row's neighbours: those that best reconstruct it, or Gaussian ones.
+
+Reconstruction minimises wᵀGw with Σw = 1 and w ≥ 0, for the row's local Gram matrix G.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.jit import bare_kernel, kernel
+from klnp_spark.core.kernels import DOT_KERNELS, DotKernel
 from klnp_spark.core.qp import solve_qps
+from klnp_spark.core.space import Space
+from klnp_spark.core.topk import measure_pairs
 
 # With a ridge below this, float32 rounding in G would show in the weights.
 _WIDE_BELOW = 5e-4
+_FLAT = 1e-9  # as γ falls, the RBF kernel's G becomes the linear kernel's
 
 
-def reconstruction_weights(
-    points: np.ndarray,
-    rows: np.ndarray,
-    neighbours: np.ndarray,
-    scale: np.ndarray,
-    gamma: float | None,
-    ridge: float,
-) -> tuple[np.ndarray, int]:
-    """(n, k) weights of points[neighbours] for points[rows], and how many rows OSQP solved."""
-    weights, rescued = np.empty(neighbours.shape), 0
-    k = neighbours.shape[1]
-    for batch in spans(len(rows) if k else 0, 2**16 // (k * k or 1)):
-        gram = local_grams(points, rows[batch], neighbours[batch], scale, gamma, ridge)
-        weights[batch], failed = solve_qps(gram)
-        rescued += failed
-    return weights, rescued
+@dataclass(frozen=True)
+class Rule:
+    """How neighbours get their weights."""
 
+    kind: str = "rbf"  # a kernel; or "gaussian" for exp(−γd²), and "row gaussian" to sum to 1
+    k: int = 30
+    gamma: float | None = None  # None gives a row 1 / its k-th squared distance
+    narrowing: float = 1.0  # multiplies γ
+    ridge: float = 1e-3
+    degree: int = 3
+    coef0: float = 1.0
 
-def local_grams(
-    points: np.ndarray,
-    rows: np.ndarray,
-    neighbours: np.ndarray,
-    scale: np.ndarray,
-    gamma: float | None,
-    ridge: float,
-) -> np.ndarray:
-    """(n, k, k) G_pq = K_ii − K_ip − K_iq + K_pq under the RBF kernel, with the ridge added.
+    def dot_kernel(self, space: Space) -> DotKernel | None:
+        if self.kind not in DOT_KERNELS:
+            return None
+        gamma = self.gamma or DotKernel.natural_gamma(space)
+        return DotKernel(self.kind, gamma, self.degree, self.coef0, space)
 
-    Each G is scaled to a mean diagonal of 1, which leaves its weights as they are. With `gamma`
-    None, a row uses 1 / its k-th squared distance.
-    """
-    dtype = np.float64 if ridge < _WIDE_BELOW else np.float32
-    k = neighbours.shape[1]
-    # Zeros pad the offsets to whole blocks of rows and whole vectors of columns.
-    offsets = np.zeros((-(-k // 3) * 3, -(-len(scale) // 8) * 8), dtype)
-    dots = np.empty((len(rows), len(offsets), len(offsets)))
-    _offset_dots(points, rows, neighbours, scale, offsets, dots)
-    gram = np.empty((len(rows), k, k))
-    _rbf_gram(dots, gamma or 0.0, ridge, gram)
-    return gram
+    def weights(
+        self, points: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, space: Space
+    ) -> tuple[np.ndarray, int]:
+        """(n, k) weights of points[neighbours] for points[rows], and how many rows OSQP solved."""
+        weights, rescued = np.empty(neighbours.shape), 0
+        k = neighbours.shape[1]
+        for batch in spans(len(rows) if k else 0, 2**16 // (k * k or 1)):
+            some = points, rows[batch], neighbours[batch], space
+            if self.kind.endswith("gaussian"):
+                weights[batch] = self._gaussian(*some)
+            else:
+                weights[batch], failed = solve_qps(self.local_grams(*some))
+                rescued += failed
+        return weights, rescued
+
+    def local_grams(
+        self, points: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, space: Space
+    ) -> np.ndarray:
+        """(n, k, k) G_pq = K_ii − K_ip − K_iq + K_pq, with the ridge added.
+
+        Each G is scaled to a mean diagonal of 1, which leaves its weights as they are.
+        """
+        if dot_kernel := self.dot_kernel(space):
+            return dot_kernel.local_grams(points[np.column_stack([rows, neighbours])], self.ridge)
+        dtype = np.float64 if self.ridge < _WIDE_BELOW else np.float32
+        k = neighbours.shape[1]
+        # Zeros pad the offsets to whole blocks of rows and whole vectors of columns.
+        offsets = np.zeros((-(-k // 3) * 3, -(-len(space.scale) // 8) * 8), dtype)
+        dots = np.empty((len(rows), len(offsets), len(offsets)))
+        _offset_dots(points, rows, neighbours, space.scale, offsets, dots)
+        gram = np.empty((len(rows), k, k))
+        width = (0.0, _FLAT) if self.kind == "linear" else (self._gamma(space), self.narrowing)
+        _rbf_gram(dots, *width, self.ridge, gram)
+        return gram
+
+    def _gamma(self, space: Space) -> float:
+        """For embedded points, or 0 where each row has its own."""
+        return (self.gamma or 0.0) / space.unit**2
+
+    def _gaussian(
+        self, points: np.ndarray, rows: np.ndarray, neighbours: np.ndarray, space: Space
+    ) -> np.ndarray:
+        pairs = np.repeat(rows, neighbours.shape[1]).astype(np.int32), neighbours.ravel()
+        distance = measure_pairs(points, space.scale, *pairs).reshape(neighbours.shape)
+        own = 1 / np.maximum(distance.max(axis=1, keepdims=True), 1e-300)
+        power = distance * (self._gamma(space) or own) * self.narrowing
+        if self.kind == "gaussian":
+            return np.exp(-power)
+        weights = np.exp(power.min(axis=1, keepdims=True) - power)
+        return weights / weights.sum(axis=1, keepdims=True)
 
 
 @bare_kernel
@@ -86,7 +122,9 @@ def _offset_dots(
 
 
 @kernel
-def _rbf_gram(dots: np.ndarray, gamma: float, ridge: float, out: np.ndarray) -> None:
+def _rbf_gram(
+    dots: np.ndarray, gamma: float, narrowing: float, ridge: float, out: np.ndarray
+) -> None:
     """G_pq = a_p·a_q + K_ip·K_iq·(exp(2γ z_p·z_q) − 1), where a = 1 − K_i.
 
     This form has no cancellation, however small γ is.
@@ -98,7 +136,7 @@ def _rbf_gram(dots: np.ndarray, gamma: float, ridge: float, out: np.ndarray) -> 
         farthest = trace = 1e-300
         for p in range(k):
             farthest = max(farthest, dot[p, p])
-        width = gamma if gamma > 0 else 1 / farthest
+        width = narrowing * (gamma if gamma > 0 else 1 / farthest)
         for p in range(k):
             power[p] = width * dot[p, p]
             unlike[p] = -math.expm1(-power[p])

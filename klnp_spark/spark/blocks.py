@@ -84,7 +84,7 @@ class Blocks:
         self._serial, self._reported = 0, 0
         self._held = ExitStack()
         self._spill_to: Path | None = None
-        if re.fullmatch(r"local(\[.*\])?", self.context.master):
+        if re.fullmatch(r"local(\[.*\])?", str(self.context.master)):
             self._spill_to = Path(self.context._temp_dir, f"klnp-{uuid.uuid4().hex}")
 
     def reader(self) -> Any:
@@ -115,10 +115,10 @@ class Blocks:
         delivered = beside(messages).withColumn("slot", slot).repartition(blocks, "slot")
         return delivered.sortWithinPartitions("turn") if by_turn else delivered
 
-    def pin(self, messages: DataFrame, blocks: int, held: ExitStack | None = None) -> DataFrame:
-        """Deliver stored messages once, and keep them until `held` or else the scope ends."""
+    def pin(self, messages: DataFrame, blocks: int) -> DataFrame:
+        """Deliver stored messages once, and keep them until the scope ends."""
         pinned = self.deliver(messages, blocks).persist(StorageLevel.DISK_ONLY)
-        self._release(pinned.unpersist, held or self._held)
+        self._release(pinned.unpersist, self._held)
         return pinned
 
     def share(self, value: Any) -> Broadcast:
@@ -163,13 +163,13 @@ class Blocks:
             beside(messages).collect()
         return notes
 
-    def fetch(self, messages: DataFrame) -> dict[int, Rows]:
+    def fetch(self, messages: Messages) -> dict[int, Rows]:
         """Bring a few messages of one kind to the driver, by block."""
         by_block = defaultdict(list)
         with self._job():
-            for record in follow(read_records(messages.toArrow())):
+            for record in follow(read_records(beside(messages).toArrow())):
                 by_block[record.block].append(record)
-        return {block: unpack(records) for block, records in by_block.items()}
+        return {block: unpack(by_block.pop(block)) for block in list(by_block)}
 
     def _configure(self, properties: dict[str, Any]) -> None:
         for name, value in properties.items():

@@ -1,15 +1,16 @@
 """What every stage works with: Spark, the archive, the settings and the size of a block."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Blocks, Notes, Work
+from klnp_spark.spark.layout import View, read_views
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 from klnp_spark.store.writer import Writer
@@ -30,7 +31,7 @@ class Job:
         self.stages: dict[str, Stage] = {}
         self.reused: list[str] = []
         self._scratch: list[Location] = []
-        self._pins, self._pinned = ExitStack(), dict[str, DataFrame]()
+        self._views: dict[str, list[View]] = {}
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -74,19 +75,33 @@ class Job:
         tasks = cores / float(conf.get("spark.task.cpus", "1")) or self.slots / executors
         return int(memory / max(1, tasks))
 
+    @property
+    def views(self) -> list[View]:
+        """The layout of the `cells` stage."""
+        cells = self.stages["cells"]
+        if cells.identity not in self._views:
+            self._views = {cells.identity: read_views(cells)}
+        return self._views[cells.identity]
+
     def stage(
         self, name: str, made_from: Any, build: Callable[[Location], dict[str, Any]]
     ) -> Stage:
         """The stage made from these things: the stored one if it is whole, or else a new one."""
-        key = digest(name, made_from)
-        stage = self.writer.find(name, key)
-        if stage is None:
+        if not self.keep(name, made_from):
             with self.working(name):
-                stage = self.writer.make(name, key, build)
-        else:
+                self.stages[name] = self.writer.make(name, digest(name, made_from), build)
+        return self.stages[name]
+
+    def has(self, name: str, made_from: Any) -> bool:
+        return self.writer.find(name, digest(name, made_from)) is not None
+
+    def keep(self, name: str, made_from: Any) -> bool:
+        """Use the stored stage that was made from these things, if there is one."""
+        self.stages.pop(name, None)
+        if stage := self.writer.find(name, digest(name, made_from)):
+            self.stages[name] = stage
             self.reused.append(name)
-        self.stages[name] = stage
-        return stage
+        return stage is not None
 
     @contextmanager
     def working(self, name: str) -> Iterator[None]:
@@ -94,18 +109,6 @@ class Job:
         with self.blocks.scope(), self.progress.stage(name):
             yield
             self.discard(*self._scratch)
-
-    @contextmanager
-    def keeping_pins(self) -> Iterator[None]:
-        """Let several stages share what `pin_once` has pinned."""
-        with self._pins:
-            yield
-        self._pinned.clear()
-
-    def pin_once(self, name: str, messages: DataFrame, blocks: int) -> DataFrame:
-        if name not in self._pinned:
-            self._pinned[name] = self.blocks.pin(messages, blocks, self._pins)
-        return self._pinned[name]
 
     def scratch(self, work: Work) -> tuple[Stage, Notes]:
         """Store an intermediate result. Unlike a cache, it outlives an executor."""

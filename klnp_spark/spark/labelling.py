@@ -1,5 +1,7 @@
 """Labels as the executors need them: by shot number, and grouped into problems to solve."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,13 +10,14 @@ import pyarrow.compute as pc
 
 from klnp_spark.core.arrays import locate
 from klnp_spark.core.keys import members, shot_of
-from klnp_spark.labels import UNKNOWN
+from klnp_spark.errors import InputError
+from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.messages import Rows, join
-from klnp_spark.store.stage import Stage
+from klnp_spark.store.stage import Stage, digest
 
 _FEW = 20  # with more positives than this, some unlabelled shot is all but sure to read one
 
@@ -27,7 +30,7 @@ class Known:
     matrix: np.ndarray  # (shots, concepts) of 1, 0 and UNKNOWN
     # Concepts that are ranked by nearness to their positives, with the keys and weights of the
     # nodes that those positives read, by view.
-    seeds: dict[int, dict[int, Rows]] = field(default_factory=dict)
+    seeds: dict[int, dict[str, Rows]] = field(default_factory=dict)
 
     def of_nodes(self, key: np.ndarray, copies: Rows, columns: np.ndarray) -> Rows:
         """The `row` of each node with a label, and its `value`: its shots' mean, or NaN."""
@@ -45,7 +48,41 @@ class Known:
         return {"row": rows, "value": positive / np.where(known > 0, known, np.nan)}
 
 
-def number_ids(job: Job, shots: Stage, ids: pa.Array) -> np.ndarray:
+class Labels:
+    """The labels that a run ranks by. Their ids are looked up only if need be: it takes a job."""
+
+    def __init__(self, job: Job, table: LabelTable) -> None:
+        self._job, self._table = job, table
+        self._known: Known | None = None
+        self.concepts = table.concepts if table.count else ()
+        content = hashlib.sha256(table.matrix.tobytes())
+        content.update(json.dumps(table.ids.to_pylist()).encode())
+        self.key = digest(table.concepts, content.hexdigest())
+
+    @property
+    def known(self) -> Known:
+        return self._known or self.check(LabelTable.empty(), "")
+
+    def check(self, news: LabelTable, source: str) -> Known:
+        """Refuse `news` unless the archive has all their shots."""
+        table = self._table
+        ids = pc.unique(pa.concat_arrays([table.ids, news.ids]))
+        with self._job.working("labels"):
+            numbers = _number_ids(self._job, self._job.stages["shots"], ids)
+        absent = ids.filter(numbers < 0)
+        if len(unknown := absent.filter(pc.is_in(absent, news.ids))):
+            more = f" (nor have {len(unknown) - 1:,} more of its ids)" if len(unknown) > 1 else ""
+            raise InputError(
+                f"{source}: id {unknown[0].as_py()!r} has a label but no shot in the archive"
+                f"{more}. Correct the id, or add the shot's features."
+            )
+        numbers = numbers[: len(table.ids)]
+        kept = (numbers >= 0) & (table.matrix != UNKNOWN).any(axis=1)
+        self._known = Known(numbers[kept], table.matrix[kept])
+        return self._known
+
+
+def _number_ids(job: Job, shots: Stage, ids: pa.Array) -> np.ndarray:
     """Each id's shot number, or −1 if the archive has no such shot."""
     blocks, numbers = job.blocks, np.full(len(ids), -1)
     looked = blocks.step(
@@ -64,24 +101,23 @@ def _look_up(inbox: Inbox, ids: pa.Array, first: np.ndarray) -> Output:
     yield Note("found", (at[place >= 0], place[place >= 0] + first[inbox.block]))
 
 
-def find_seeds(job: Job, nodes: Stage, weights: Stage, known: Known) -> dict[int, dict[int, Rows]]:
+def find_seeds(job: Job, known: Known) -> dict[int, dict[str, Rows]]:
     """The concepts whose harmonic scores would be constant, with seeds for each.
 
     With no negatives every score would be 1. And W is directed, so if no unlabelled row reads a
     positive, every score would be 0.
     """
     positives = (known.matrix == 1).sum(axis=0)
-    seeds: dict[int, dict[int, Rows]] = {
+    seeds: dict[int, dict[str, Rows]] = {
         int(column): {} for column in np.flatnonzero(~(known.matrix == 0).any(axis=0))
     }
     few = np.flatnonzero(positives <= _FEW)
     if not len(few):
         return seeds
-    blocks, sizes = job.blocks, [len(sizes) for sizes in nodes.info["sizes"].values()]
-    stored = beside(blocks.read(weights), blocks.read(nodes, "copies"))
+    blocks, view = job.blocks, [view.name for view in job.views for _ in view.blocks]
+    stored = beside(blocks.read(job.stages["weights"]), blocks.read(job.stages["nodes"], "copies"))
     arguments = {"known": blocks.share(known), "columns": few}
-    notes = blocks.run(blocks.step(blocks.deliver(stored, sum(sizes)), _listen, **arguments))
-    view = np.repeat(np.arange(len(sizes)), sizes)
+    notes = blocks.run(blocks.step(blocks.deliver(stored, len(view)), _listen, **arguments))
     for column in set(few.tolist()) - set(notes["heard"]) | set(seeds):
         edges = [(view[block], rows) for block, c, rows in notes["edges"] if c == column]
         seeds[column] = {

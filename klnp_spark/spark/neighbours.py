@@ -14,14 +14,16 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from klnp_spark.core.arrays import spans
+from klnp_spark.core.arrays import groups, spans
 from klnp_spark.core.cells import NEARBY
+from klnp_spark.core.kernels import DOT_KERNELS
 from klnp_spark.spark import searching
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.layout import View, read_views
+from klnp_spark.spark.layout import View
 from klnp_spark.spark.recall import make_yardsticks
 from klnp_spark.spark.searching import Plan
+from klnp_spark.spark.weights import hold_nodes, rule_of
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Rows, join
 from klnp_spark.store.stage import Stage
@@ -32,22 +34,40 @@ _SHUFFLED = 2  # guests in one shuffle, for each node; a row may visit many bloc
 _WAVE_BLOCKS, _WAVE_BYTES = 8, 128 * 2**20  # a worker keeps every broadcast that its task reads
 
 
-def find_neighbours(job: Job, cells: Stage, nodes: Stage) -> Stage:
-    graph = job.settings.graph
-    made_from = [nodes.identity, graph.k, graph.search, graph.recall, graph.engine]
-    return job.stage("neighbours", made_from, partial(_build, job, cells, nodes))
+def find_neighbours(job: Job) -> Stage:
+    return job.stage("neighbours", neighbours_made_from(job), partial(_build, job))
 
 
-def _build(job: Job, cells: Stage, nodes: Stage, folder: Location) -> dict[str, Any]:
-    graph, views = job.settings.graph, read_views(cells)
+def neighbours_made_from(job: Job) -> list[Any]:
+    graph, rule = job.settings.graph, rule_of(job.settings)
+    kernel = [rule.kind, rule.gamma, rule.degree, rule.coef0] if rule.kind in DOT_KERNELS else []
+    return [
+        job.stages["nodes"].identity,
+        graph.k,
+        graph.search,
+        graph.recall,
+        graph.engine,
+        *kernel,
+    ]
+
+
+def _build(job: Job, folder: Location) -> dict[str, Any]:
+    graph, views, rule = job.settings.graph, job.views, rule_of(job.settings)
+    cells, nodes = job.stages["cells"], job.stages["nodes"]
     counts = [sum(nodes.info["sizes"][view.name]) for view in views]
     plans = [
-        Plan(min(graph.k, count - 1), None, graph.engine, info["query_share"])
-        for count, info in zip(counts, cells.info["views"].values(), strict=True)
+        Plan(
+            min(graph.k, count - 1),
+            None,
+            graph.engine,
+            info["query_share"],
+            rule.dot_kernel(view.cells.space),
+        )
+        for count, view, info in zip(counts, views, cells.info["views"].values(), strict=True)
     ]
     least = {"auto": _EXACT_BELOW, "approximate": 2, "exact": np.inf}[graph.search]
-    held = hold_nodes(job, nodes, views)
-    wanted = {at: plan.k for at, plan in enumerate(plans) if counts[at] >= least}
+    held = hold_nodes(job)
+    wanted = {at: plan for at, plan in enumerate(plans) if counts[at] >= least}
     yardsticks = make_yardsticks(job, nodes, held, views, wanted)
     probes = {at: y.first_probes(views[at].cells, graph.recall) for at, y in yardsticks.items()}
     while True:
@@ -76,12 +96,6 @@ def _build(job: Job, cells: Stage, nodes: Stage, folder: Location) -> dict[str, 
             for at, (view, plan) in enumerate(zip(views, plans, strict=True))
         }
     }
-
-
-def hold_nodes(job: Job, nodes: Stage, views: list[View]) -> DataFrame:
-    """The nodes, ready for several steps. If no block needs another's, they stay in their files."""
-    stored, count = job.blocks.read(nodes, "nodes"), views[-1].blocks.stop
-    return stored if count == len(views) else job.pin_once(nodes.identity, stored, count)
 
 
 def _search(
@@ -117,10 +131,11 @@ def _hosting(job: Job, nodes: Stage, guests: list[dict[int, int]]) -> Iterator[l
         expected.update(sent)
     hosts = np.array(sorted(expected), int)
     room = _SHUFFLED * sum(map(sum, nodes.info["sizes"].values()))
-    batches = -(-expected.total() // room)
-    for number, batch in enumerate(np.array_split(hosts, batches) if batches else [], 1):
-        job.progress.detail(f"pass {number} of {batches}")
-        yield batch.tolist()
+    arrivals = np.cumsum([expected[host] for host in hosts], dtype=np.int64)
+    batches = list(groups(arrivals * -(-expected.total() // room) // (expected.total() + 1)))
+    for number, (_, batch) in enumerate(batches, 1):
+        job.progress.detail(f"pass {number} of {len(batches)}")
+        yield hosts[batch].tolist()
 
 
 def _waves(

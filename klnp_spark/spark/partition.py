@@ -13,7 +13,7 @@ from klnp_spark.core.space import fit_space, pool
 from klnp_spark.settings import Settings
 from klnp_spark.spark.ingest import first_numbers, view_kind
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.layout import View, cell_rows, read_views, view_of
+from klnp_spark.spark.layout import View, cell_rows, view_of
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, Rows, join, take
@@ -33,14 +33,14 @@ class _Plan(NamedTuple):
     cores: int
 
 
-def partition(job: Job, shots: Stage, names: list[str]) -> tuple[Stage, Stage]:
+def partition(job: Job, shots: Stage, names: list[str]) -> None:
     settings = job.settings
     made_from = [
         shots.info["content"], names, settings.features.scale, settings.graph.copy_radius,
         settings.memory.block_mb, _list_bytes(settings),
     ]  # fmt: skip
     cells = job.stage("cells", made_from, partial(_build_cells, job, shots, names))
-    return cells, job.stage("nodes", cells.identity, partial(_build_nodes, job, shots, cells))
+    job.stage("nodes", cells.identity, partial(_build_nodes, job, shots, cells))
 
 
 def is_query(key: np.ndarray, share: float) -> np.ndarray:
@@ -117,7 +117,7 @@ def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
 
 
 def _build_nodes(job: Job, shots: Stage, cells: Stage, folder: Location) -> dict[str, Any]:
-    views, blocks = read_views(cells), job.blocks
+    views, blocks = job.views, job.blocks
     shared, count = blocks.share(views), views[-1].blocks.stop
     stored = blocks.read(shots, *(view_kind(view.name) for view in views))
     routed = blocks.step(stored, _route, views=shared, first=first_numbers(shots))

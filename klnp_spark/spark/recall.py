@@ -12,6 +12,7 @@ from klnp_spark.core.search import Search
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, as_nodes, view_of
+from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.messages import Message, Rows
 from klnp_spark.store.stage import Stage
@@ -36,33 +37,33 @@ class Yardstick:
 
 
 def make_yardsticks(
-    job: Job, nodes: Stage, held: DataFrame, views: list[View], wanted: dict[int, int]
+    job: Job, nodes: Stage, held: DataFrame, views: list[View], wanted: dict[int, Plan]
 ) -> dict[int, Yardstick]:
-    """Search exactly for the sample of each view in `wanted`, which gives its k."""
+    """Search exactly for the sample of each view in `wanted`."""
     if not wanted:
         return {}
     blocks = job.blocks
     queries = blocks.fetch(blocks.read(nodes, "queries"))
-    arguments = {"queries": blocks.share(queries), "ks": wanted}
+    arguments = {"queries": blocks.share(queries), "plans": wanted}
     found = blocks.step(held, _search, views=blocks.share(views), **arguments)
     truth = blocks.run(blocks.step(blocks.deliver(found, len(views)), _merge, **arguments))["truth"]
     return {at: Yardstick(queries[at], keys) for at, keys in truth}
 
 
 def _search(
-    inbox: Inbox, views: list[View], queries: dict[int, Rows], ks: dict[int, int]
+    inbox: Inbox, views: list[View], queries: dict[int, Rows], plans: dict[int, Plan]
 ) -> Output:
     at, view = view_of(views, inbox.block)
-    if at in ks:
+    if at in plans:
         own = as_nodes(inbox.gather("nodes")["nodes"])
-        search = Search(view.cells, ks[at], own, as_nodes(queries[at]))
+        search = Search(view.cells, plans[at].k, own, as_nodes(queries[at]), plans[at].kernel)
         search.receive(None, mutual=False)
         found = search.found()
         yield Message(at, "found", found._replace(row=found.row - len(own.key))._asdict())
 
 
-def _merge(inbox: Inbox, queries: dict[int, Rows], ks: dict[int, int]) -> Output:
-    nearest = Nearest(len(queries[inbox.block]["key"]), ks[inbox.block])
+def _merge(inbox: Inbox, queries: dict[int, Rows], plans: dict[int, Plan]) -> Output:
+    nearest = Nearest(len(queries[inbox.block]["key"]), plans[inbox.block].k)
     for record in inbox.stream("found"):
         nearest.offer(Found(**record.rows))
     yield Note("truth", (inbox.block, nearest.key))

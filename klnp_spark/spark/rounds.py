@@ -72,8 +72,8 @@ class _Block:
     def __init__(self, inbox: Inbox, shares: list[Share]) -> None:
         self.number, self.held, self.share = inbox.block, inbox.gather(), shares[inbox.block]
         self.group, self.key = self.share.group, self.held["rows"]["key"]
-        self.name = self.share.view, self.group.number
-        self.system = System(self.group, self.held)
+        self.name = self.share.name
+        self.system = System(self.share, self.held)
         self.concepts = len(self.group.columns)
         nobody = dict.fromkeys(("key", "reader", "region", "weight"), np.empty(0, int))
         self._wanted, self._pull = (self.held.get(kind, nobody) for kind in ("wanted", "pull"))
@@ -81,14 +81,15 @@ class _Block:
         self.boundary, self._sent = np.unique(read, return_inverse=True)
         self.edge_key = np.concatenate([self.key[self.boundary], self.held["halo"]["key"]])
 
-    def send(self, values: np.ndarray) -> Output:
+    def send(self, values: np.ndarray, topic: str = "") -> Output:
         """Keep values for the boundary, and pass them to the blocks that read them."""
-        yield Message(self.number, "kept", {"value": values})
-        yield from scatter("sent", self._wanted["reader"], {"value": values[self._sent]})
+        yield Message(self.number, f"kept{topic}", {"value": values})
+        yield from scatter(f"sent{topic}", self._wanted["reader"], {"value": values[self._sent]})
 
-    def received(self) -> np.ndarray:
+    def received(self, topic: str = "") -> np.ndarray:
         """What `send` gave last round, for the whole edge."""
-        return np.concatenate([self.held[k]["value"] for k in ("kept", "sent") if k in self.held])
+        kinds = f"kept{topic}", f"sent{topic}"
+        return np.concatenate([self.held[kind]["value"] for kind in kinds if kind in self.held])
 
     def halo(self, values: np.ndarray) -> np.ndarray:
         return values[len(self.boundary) :]
@@ -145,6 +146,10 @@ def reach(inbox: Inbox, shares: list[Share]) -> Output:
     yield Message(block.number, "reached", {"bits": reached})
     yield Message(block.number, "free", {"bits": before[:, 1]})  # final once nothing changes
     yield from block.send(after)
+    if block.share.walk.slow:
+        none = {"value": np.zeros((len(block.key), block.concepts), np.float16)}
+        start = block.held.get("start", none)["value"][block.boundary]
+        yield from block.send(start * unpack_bits(after[:, 0], block.concepts), " start")
     yield Note("round", (block.name, bool((after != before[: len(after)]).any())))
 
 
@@ -170,6 +175,8 @@ def evaluate(
     base = np.zeros((len(block.edge_key), len(order.accuracy)))
     if order.step is None:
         yield block.coarsen()
+        if block.share.walk.slow:
+            base[:, :concepts] = block.received(" start")
     else:
         # Adding the residual is one step of g ← T(g), which cannot fail to help.
         iterate = block.iterate(order)

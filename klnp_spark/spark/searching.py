@@ -8,6 +8,7 @@ import numpy as np
 from pyspark import TaskContext
 
 from klnp_spark.core.arrays import groups
+from klnp_spark.core.kernels import DotKernel
 from klnp_spark.core.search import Search
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.spark.layout import View, as_nodes, view_of
@@ -21,17 +22,19 @@ class Plan(NamedTuple):
     probes: int | None  # None for exact search
     engine: str
     query_share: float
+    kernel: DotKernel | None
 
 
 def _engine(plan: Plan) -> Callable[..., Any]:
     """A GPU searches in half precision, so it is not used where exact search was called for."""
     context = TaskContext.get()
     gpu = context.resources().get("gpu") if context else None
-    if plan.probes and (plan.engine == "torch" or (plan.engine == "auto" and gpu)):
+    wanted = plan.engine == "torch" or (plan.engine == "auto" and gpu)
+    if wanted and plan.probes and not plan.kernel:
         from klnp_spark.core.gpu import TorchSearch
 
         return partial(TorchSearch, gpu=gpu.addresses[0] if gpu else "0")
-    return Search
+    return partial(Search, kernel=plan.kernel)
 
 
 def search_home(inbox: Inbox, views: list[View], plans: list[Plan], alone: bool) -> Output:

@@ -107,7 +107,7 @@ class Rounds:
         self._job, self._tasks, self.count = job, len(shares), 0
         blocks = job.blocks
         self._shares = blocks.share(shares)
-        self._courses = {(s.view, s.group.number): _Course(s.group) for s in shares}
+        self._courses = {s.name: _Course(s.group) for s in shares}
         prepared = blocks.step(stored, rounds.prepare, shares=self._shares, known=known)
         self._pinned = blocks.pin(blocks.read(job.scratch(prepared)[0]), self._tasks)
 
@@ -117,7 +117,9 @@ class Rounds:
         last, notes = self._round(rounds.reach)
         while any(any(changed) for changed in notes["round"].values()):
             last, notes = self._round(rounds.reach, last)
-        settled = blocks.pin(blocks.read(last, "reached", "free"), self._tasks)
+        settled = blocks.pin(
+            blocks.read(last, "reached", "free", "kept start", "sent start"), self._tasks
+        )
         self._pinned = beside(self._pinned, settled)
         orders = {name: course.evaluation() for name, course in courses.items()}
         evaluated, notes = self._round(rounds.evaluate, orders=orders, scores=None)

@@ -12,9 +12,10 @@ import pandas as pd
 from scipy import sparse
 
 from klnp_spark.core.arrays import pack_bits, spans, unpack_bits
-from klnp_spark.core.keys import cell_of, members, rows_of
+from klnp_spark.core.keys import cell_of, members, rows_of, shot_of
 from klnp_spark.core.solver import Solver
 from klnp_spark.core.traps import bypass_traps
+from klnp_spark.learn.recipe import Walk
 from klnp_spark.spark.labelling import Known
 from klnp_spark.spark.task import Output, scatter
 from klnp_spark.store.messages import Rows
@@ -28,7 +29,7 @@ class Group:
 
     number: int
     columns: np.ndarray  # in the label matrix
-    alpha: float
+    seeded: bool  # ranked by nearness to the positives
     base: np.ndarray  # each concept's score where nothing is known
     mask: np.ndarray  # concepts labelled on the same shots share a number here
     tolerance: float
@@ -40,9 +41,18 @@ class Group:
 
 @dataclass(frozen=True)
 class Share:
-    view: int
+    number: int  # of the walk
+    walk: Walk
     group: Group
     owner: np.ndarray  # the task that solves each cell's rows
+
+    @property
+    def name(self) -> tuple[int, int]:
+        return self.number, self.group.number
+
+    @property
+    def alpha(self) -> float:
+        return SEEDED_ALPHA if self.group.seeded else self.walk.alpha
 
     @property
     def regions(self) -> int:
@@ -57,8 +67,12 @@ class Share:
 class System:
     """`parts` are what `assemble` gives, and can be stored as messages."""
 
-    group: Group
+    share: Share
     parts: dict[str, Rows]
+
+    @property
+    def group(self) -> Group:
+        return self.share.group
 
     @cached_property
     def solver(self) -> Solver:
@@ -83,8 +97,8 @@ class System:
         return bits
 
     def free_bits(self, reached: np.ndarray) -> np.ndarray:
-        """For each row, the concepts to solve it for: reached, and not clamped."""
-        bits = reached.copy()
+        """The concepts to solve each row for: not clamped, and reached or given a prior."""
+        bits = np.full(len(reached), ~np.uint64(0)) if "prior" in self.parts else reached.copy()
         bits[self.parts["given"]["row"]] &= ~self.parts["given"]["clamped"]
         return bits
 
@@ -94,9 +108,18 @@ class System:
         """(n, concepts) values within `error` for these `halo` values, and the longest walks."""
         group = self.group
         free = unpack_bits(self.free_bits(reached), len(group.columns))
-        source = self.parts["given"]["row"], self.parts["given"]["source"]
-        walk = self.solver.longest_walk(free[:, group.first_of_mask])[group.mask]
-        return self.solver.solve(free, source, halo, error / walk), walk
+        rows, terms = self.parts["given"]["row"], self.parts["given"]["source"]
+        source: tuple[np.ndarray | slice, np.ndarray] = rows, terms
+        if "prior" in self.parts:
+            dense = self.parts["prior"]["value"] * np.float32(1 - self.share.alpha)
+            dense[rows] = np.where(free[rows], dense[rows], terms)
+            source = slice(None), dense
+        if self.share.walk.clamped and self.share.alpha < 1:
+            walk = np.full(len(group.mask), 1 / (1 - self.share.alpha))
+        else:
+            walk = self.solver.longest_walk(free[:, group.first_of_mask])[group.mask]
+        guess = self.parts.get("start", self.parts.get("prior", {})).get("value")
+        return self.solver.solve(free, source, halo, error / walk, guess), walk
 
     def send_scores(
         self, values: np.ndarray, reached: np.ndarray, first: np.ndarray, groups: int
@@ -105,9 +128,11 @@ class System:
         shot, row = members(self.parts["rows"]["key"], self.parts["copies"])
         for part in spans(len(shot), 2**18):  # a node can have millions of copies
             block = np.searchsorted(first, shot[part], side="right") - 1
-            score = (values[row[part]] + self.group.base).astype(np.float32)
+            score = values[row[part]].astype(np.float32)
             rows = {"row": shot[part] - first[block], "score": score, "reached": reached[row[part]]}
-            yield from scatter("scores", block * groups + self.group.number, rows)
+            yield from scatter(
+                "scores", block * groups + self.group.number, rows, self.share.number
+            )
 
 
 def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> System:
@@ -119,7 +144,7 @@ def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> 
     moving[given["row"][unpack_bits(given["clamped"], len(group.columns)).all(axis=1)]] = False
     matrix.data *= np.repeat(moving, np.diff(matrix.indptr))
     matrix.eliminate_zeros()
-    if group.alpha == 1:
+    if share.alpha == 1:
         moving[given["row"][given["clamped"] > 0]] = False
         matrix = bypass_traps(matrix, moving)
     parts = {
@@ -129,7 +154,11 @@ def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> 
         "given": given,
         "copies": stored["copies"],
     }
-    return System(group, parts)
+    for kind in {"prior", "start"} & set(stored):
+        guess = stored.pop(kind)
+        parts[kind] = {"value": np.zeros((len(key), len(group.columns)), guess["value"].dtype)}
+        parts[kind]["value"][rows_of(shot_of(key), guess["shot"])] = guess["value"]
+    return System(share, parts)
 
 
 def _local_matrix(task: int, share: Share, rows: Rows) -> tuple[sparse.csr_array, np.ndarray]:
@@ -142,9 +171,8 @@ def _local_matrix(task: int, share: Share, rows: Rows) -> tuple[sparse.csr_array
     shape = len(key), len(key) + len(halo)
     matrix = sparse.csr_array((weight.astype(np.float64), columns, indptr), shape)
     # float32 weights sum to 1 only roughly, and a long walk would magnify the difference.
-    matrix.data *= np.repeat(
-        share.group.alpha / np.maximum(matrix.sum(axis=1), 1e-9), np.diff(indptr)
-    )
+    sums = np.maximum(matrix.sum(axis=1), 1e-9) if share.walk.clamped else np.ones(len(key))
+    matrix.data *= np.repeat(share.alpha / sums, np.diff(indptr))
     return matrix, halo
 
 
@@ -154,7 +182,7 @@ def _given(key: np.ndarray, copies: Rows, share: Share, known: Known) -> Rows:
     labelled = known.of_nodes(key, copies, group.columns)
     seeded = {}
     for lane, column in enumerate(group.columns.tolist()):
-        if seeds := known.seeds.get(column, {}).get(share.view):
+        if seeds := known.seeds.get(column, {}).get(share.walk.view):
             at = rows_of(key, seeds["key"])
             seeded[lane] = at[at >= 0], seeds["weight"][at >= 0]
     row = np.unique(np.concatenate([labelled["row"], *(at for at, _ in seeded.values())]))
@@ -162,10 +190,11 @@ def _given(key: np.ndarray, copies: Rows, share: Share, known: Known) -> Rows:
     value[np.searchsorted(row, labelled["row"])] = labelled["value"]
     clamped, source = ~np.isnan(value), np.zeros(value.shape)
     for lane, (at, weight) in seeded.items():
-        np.maximum.at(source[:, lane], np.searchsorted(row, at), (1 - group.alpha) * weight)
+        np.maximum.at(source[:, lane], np.searchsorted(row, at), (1 - share.alpha) * weight)
+    term = value - group.base if share.walk.clamped else 2 * value - 1
     return {
         "row": row,
-        "source": np.where(clamped, value - group.base, source),
-        "clamped": pack_bits(clamped),
+        "source": np.where(clamped, term, source),
+        "clamped": pack_bits(clamped & share.walk.clamped),
         "anchored": pack_bits(clamped | (source > 0)),
     }

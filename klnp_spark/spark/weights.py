@@ -5,54 +5,76 @@ Where a halo would outgrow the block, the rows take turns and each turn has its 
 """
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyspark.sql import DataFrame
 
 from klnp_spark.core.arrays import groups
 from klnp_spark.core.keys import rows_of
-from klnp_spark.core.weights import reconstruction_weights
-from klnp_spark.settings import Graph
-from klnp_spark.spark.blocks import beside
+from klnp_spark.core.weights import Rule
+from klnp_spark.settings import Settings
+from klnp_spark.spark.blocks import Notes, beside
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.layout import View, read_views, view_of
-from klnp_spark.spark.neighbours import hold_nodes
+from klnp_spark.spark.layout import View, view_of
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import Message, join, take
+from klnp_spark.store.messages import Message, Rows, join, take
 from klnp_spark.store.stage import Stage
 
 _NEGLIGIBLE = 1e-12
 
 
-def find_weights(job: Job, cells: Stage, nodes: Stage, neighbours: Stage) -> Stage:
-    graph = job.settings.graph
-    made_from = [neighbours.identity, graph.gamma, graph.ridge]
-    return job.stage("weights", made_from, partial(_build, job, cells, nodes, neighbours))
+def rule_of(settings: Settings) -> Rule:
+    graph = settings.graph
+    fixed = {"lnp": "linear", "grf": "row gaussian", "consistency": "gaussian"}
+    kind = fixed.get(settings.method, graph.kernel)
+    return Rule(kind, graph.k, graph.gamma, 1.0, graph.ridge, graph.degree, graph.coef0)
 
 
-def _build(
-    job: Job, cells: Stage, nodes: Stage, neighbours: Stage, folder: Location
-) -> dict[str, Any]:
-    blocks, views = job.blocks, read_views(cells)
+def find_weights(job: Job, rules: dict[str, Rule]) -> Stage:
+    made_from = [job.stages["neighbours"].identity, [asdict(rule) for rule in rules.values()]]
+    return job.stage("weights", made_from, partial(_build, job, rules))
+
+
+def hold_nodes(job: Job) -> DataFrame:
+    """The nodes, ready for several steps. If no block needs another's, they stay in their files."""
+    stored, count = job.blocks.read(job.stages["nodes"], "nodes"), job.views[-1].blocks.stop
+    return stored if count == len(job.views) else job.blocks.pin(stored, count)
+
+
+def weight_rows(
+    key: np.ndarray, offsets: np.ndarray, neighbour: np.ndarray, weight: np.ndarray
+) -> Rows:
+    return {
+        "key": key,
+        "neighbour": pa.ListArray.from_arrays(offsets.astype(np.int32), neighbour),
+        "weight": pa.ListArray.from_arrays(offsets.astype(np.int32), weight.astype(np.float32)),
+    }
+
+
+def count_edges(views: list[View], notes: Notes) -> dict[str, list[int]]:
+    edges = dict(notes["edges"])
+    return {view.name: [edges.get(block, 0) for block in view.blocks] for view in views}
+
+
+def _build(job: Job, rules: dict[str, Rule], folder: Location) -> dict[str, Any]:
+    blocks, views = job.blocks, job.views
     shared, count = blocks.share(views), views[-1].blocks.stop
-    held, lists = hold_nodes(job, nodes, views), blocks.read(neighbours)
+    held, lists = hold_nodes(job), blocks.read(job.stages["neighbours"])
     if count == len(views):
         inputs = blocks.deliver(beside(held, lists), count)
     else:
         wanted = blocks.deliver(blocks.step(lists, _ask, views=shared), count)
         halo = blocks.deliver(blocks.step(beside(held, wanted), _answer), count, by_turn=True)
         inputs = beside(held, blocks.deliver(lists, count), halo)
-    solved = blocks.pandas_step(inputs, _solve, views=shared, graph=job.settings.graph)
+    solved = blocks.pandas_step(inputs, _solve, views=shared, rules=rules)
     notes = blocks.write(solved, folder)[1]
-    edges = dict(notes["edges"])
-    return {
-        "edges": {view.name: [edges.get(block, 0) for block in view.blocks] for view in views},
-        "osqp_rows": sum(notes["rescued"]),
-    }
+    return {"edges": count_edges(views, notes), "osqp_rows": sum(notes["rescued"])}
 
 
 def _turns(
@@ -85,28 +107,24 @@ def _answer(inbox: Inbox) -> Output:
         yield Message(record.origin, "halo", rows, record.turn)
 
 
-def _solve(inbox: Inbox, views: list[View], graph: Graph) -> Output:
+def _solve(inbox: Inbox, views: list[View], rules: dict[str, Rule]) -> Output:
     view, held = view_of(views, inbox.block)[1], inbox.gather("nodes", "neighbours")
     nodes, neighbour = held["nodes"], held["neighbours"]["neighbour"]
-    space = view.cells.space
-    gamma = graph.gamma and graph.gamma / space.unit**2
+    rule = rules[view.name]
     weight = np.zeros(neighbour.shape, np.float32)
     for turn, (rows, _) in enumerate(_turns(view, inbox.block, neighbour, slice(0, len(weight)))):
         halo = inbox.gather("halo", turn=turn)
         known = join([nodes, halo.pop("halo")]) if halo else nodes
         local = rows_of(known["key"], neighbour[rows])
         # A row has fewer than k neighbours if approximate search met fewer.
-        for degree, alike in groups((neighbour[rows] >= 0).sum(axis=1)):
-            weight[rows.start + alike, :degree], rescued = reconstruction_weights(
-                known["point"], rows.start + alike, local[alike, :degree], space.scale, gamma,
-                graph.ridge,
-            )  # fmt: skip
+        for degree, alike in groups((neighbour[rows, : rule.k] >= 0).sum(axis=1)):
+            weight[rows.start + alike, :degree], rescued = rule.weights(
+                known["point"], rows.start + alike, local[alike, :degree], view.cells.space
+            )
             yield Note("rescued", rescued)
     kept = weight > _NEGLIGIBLE
     offsets = np.cumulative_sum(kept.sum(axis=1), dtype=np.int32, include_initial=True)
-    lists = {
-        "neighbour": pa.ListArray.from_arrays(offsets, neighbour[kept]),
-        "weight": pa.ListArray.from_arrays(offsets, weight[kept]),
-    }
-    yield Message(inbox.block, "weights", {"key": nodes["key"]} | lists)
+    yield Message(
+        inbox.block, "weights", weight_rows(nodes["key"], offsets, neighbour[kept], weight[kept])
+    )
     yield Note("edges", (inbox.block, int(kept.sum())))

@@ -1,0 +1,110 @@
+"""From the graph's neighbours to scores, by the archive's method."""
+
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from klnp_spark.learn import auto
+from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
+from klnp_spark.learn.recipe import Recipe
+from klnp_spark.spark.job import Job
+from klnp_spark.spark.labelling import Known, Labels
+from klnp_spark.spark.links import find_links
+from klnp_spark.spark.propagate import propagate
+from klnp_spark.spark.sampling import Sample, fetch_sample
+from klnp_spark.spark.weights import find_weights, rule_of
+from klnp_spark.store.files import Location
+from klnp_spark.store.stage import Stage
+
+
+class Scoring:
+    """The stages that depend on the method, for the job's settings as they now are."""
+
+    def __init__(self, job: Job, labels: Labels) -> None:
+        self._job, self._labels = job, labels
+        self._samples: dict[tuple[str, ...], Sample] = {}
+
+    def weigh(self) -> Stage:
+        return find_weights(self._job, {view: s.rule for view, s in self._setups.items()})
+
+    def score(self, views: list[str]) -> Stage:
+        job, settings = self._job, self._job.settings
+        weights = job.stages["weights"]
+        made_from = [
+            weights.identity, job.stages["shots"].key, self._labels.key, views, settings.method,
+            settings.propagation.model_dump(), settings.fusion, settings.features.scale,
+            [setup.alpha for setup in self._setups.values()],
+        ]  # fmt: skip
+        job.keep("links", weights.identity)
+        recipe = None
+        if not job.has("scores", made_from) and len(self._ranked):
+            recipe = self._recipe(views)
+            if "links" not in job.stages and any(walk.symmetric for walk in recipe.walks):
+                find_links(job, weights)
+        return job.stage("scores", made_from, lambda folder: self._build(recipe, folder))
+
+    @cached_property
+    def _ranked(self) -> np.ndarray:
+        return np.flatnonzero((self._labels.known.matrix == 1).any(axis=0))
+
+    @cached_property
+    def _known(self) -> Known:
+        return replace(self._labels.known, matrix=self._labels.known.matrix[:, self._ranked])
+
+    @cached_property
+    def _setups(self) -> dict[str, Setup]:
+        job, settings = self._job, self._job.settings
+        alpha = settings.propagation.alpha if settings.method == "consistency" else 1.0
+        given, names = Setup(rule_of(settings), alpha), [view.name for view in job.views]
+        if not (settings.graph.tune and self._labels.concepts):
+            return dict.fromkeys(names, given)
+        made_from = [job.stages["shots"].key, names, self._labels.key, asdict(given.rule), alpha]
+        made_from.append(settings.features.scale)
+        sample = None if job.has("tuning", made_from) else self._sample(names)
+
+        def build(_: Location) -> dict[str, Any]:
+            assert sample
+            found = {name: tune(sample.pilot, name, given) for name in names}
+            return {name: asdict(s.rule) | {"alpha": s.alpha} for name, s in found.items()}
+
+        def setup(alpha: float, **rule: Any) -> Setup:
+            return Setup(replace(given.rule, **rule), alpha)
+
+        return {name: setup(**v) for name, v in job.stage("tuning", made_from, build).info.items()}
+
+    def _sample(self, names: list[str]) -> Sample:
+        job, known = self._job, self._known
+        if tuple(names) not in self._samples:
+            views = [view for view in job.views if view.name in names]
+            with job.working("sample"):
+                fit = job.settings.method == "auto"
+                self._samples = {tuple(names): fetch_sample(job, known, views, fit)}
+        return self._samples[tuple(names)]
+
+    def _recipe(self, views: list[str]) -> Recipe:
+        settings = self._job.settings
+        setups = {view: self._setups[view] for view in views}
+        if settings.method != "auto" and (len(views) == 1 or settings.fusion == "equal"):
+            return equal_fusion(setups, len(self._ranked))
+        drawn, points, pilot = self._sample(views)
+        self._samples.clear()
+        with self._job.progress.stage("choices"):
+            if settings.method != "auto":
+                return learnt_fusion(pilot, setups)
+            rules = {view: setup.rule for view, setup in setups.items()}
+            return auto.choose(pilot, drawn, points, rules, settings.features.scale)
+
+    def _build(self, recipe: Recipe | None, folder: Location) -> dict[str, Any]:
+        concepts, matrix = self._labels.concepts, self._labels.known.matrix
+        info: dict[str, Any] = {"groups": [], "concepts": {}, "rounds": 0, "blocks": {}}
+        if recipe:
+            names = [concepts[at] for at in self._ranked]
+            info = propagate(self._job, self._known, names, recipe, folder)
+        counts = zip(concepts, *((matrix == y).sum(axis=0).tolist() for y in (1, 0)), strict=True)
+        info["concepts"] = {
+            name: {"positives": yes, "negatives": no} | info["concepts"].get(name, {})
+            for name, yes, no in counts
+        }
+        return info
