@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from klnp_spark.errors import InputError, did_you_mean
 
 UNKNOWN = -1
+MAX_CONCEPTS = 50_000
 MAX_CELLS = 2_000_000_000
 
 
@@ -127,6 +128,11 @@ class LabelTable:
 
 
 def _all_unknown(shots: int, concepts: int, source: str) -> np.ndarray:
+    if concepts > MAX_CONCEPTS:
+        raise InputError(
+            f"{source}: {concepts:,} concepts are over the limit of {MAX_CONCEPTS:,}. Check that "
+            "the columns are the right ones, or use several archives."
+        )
     if shots * concepts > MAX_CELLS:
         raise InputError(
             f"{source}: {shots:,} shots by {concepts:,} concepts is over the limit of "
@@ -138,7 +144,13 @@ def _all_unknown(shots: int, concepts: int, source: str) -> np.ndarray:
 def _sorted_codes(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     """The sorted distinct texts, and each row's position among them."""
     # Hashing first leaves only the distinct values to sort.
-    encoded = column.cast(pa.string()).dictionary_encode().combine_chunks()
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string()).dictionary_encode()
+    encoded = column.combine_chunks()
+    # A dictionary may hold a text twice, or one that no row uses.
+    used = np.bincount(encoded.indices.to_numpy(), minlength=len(encoded.dictionary)) > 0
+    texts = pc.if_else(used, encoded.dictionary.cast(pa.string()), None).dictionary_encode()
+    encoded = texts.take(encoded.indices)
     order = pc.sort_indices(encoded.dictionary).to_numpy()
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order), dtype=np.int32)

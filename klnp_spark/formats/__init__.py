@@ -1,1 +1,1 @@
-"""Readers and writers of Parquet, CSV and TSV tables. Nothing here needs Spark."""
+"""Readers and writers of other tools' files. Nothing here needs Spark."""

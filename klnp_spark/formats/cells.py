@@ -26,7 +26,7 @@ def decode(data: bytes, source: str) -> str:
         line = re.split(b"[\r\n]", data[max(0, error.start - 60) : error.start])[-1]
         place = f" after {line.decode('utf-8', 'ignore')!r}" if line else ""
         raise InputError(
-            f"{source}: the text is not UTF-8{place}. Save the table as CSV in UTF-8."
+            f"{source}: the text is not UTF-8{place}. Save the file in UTF-8."
         ) from None
 
 

@@ -21,6 +21,11 @@ def is_index(name: str) -> bool:
     return _INDEX.fullmatch(plain_name(name)) is not None
 
 
+def names_ids(name: str) -> bool:
+    """Whether a column is named like `id`, `shot_id` or `imageID`."""
+    return re.search(r"(?i:(^|[-_ .])ids?)$|[a-z]I[dD]s?$", name.strip()) is not None
+
+
 def listing(names: Sequence[str], most: int = 8) -> str:
     """Names for a message, cut short when there are many."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
@@ -40,6 +45,11 @@ def find_column(names: Sequence[str], wanted: str, source: str) -> str | None:
             f"{source}: there is more than one {wanted!r} column: {listing(found)}. Keep one."
         )
     return found[0] if found else None
+
+
+def id_column(names: Sequence[str], source: str) -> str | None:
+    """The `id` column, or else a saved index, whose values are the rows' names."""
+    return find_column(names, "id", source) or next(filter(is_index, filter(None, names)), None)
 
 
 def require_column(names: Sequence[str], wanted: str, source: str) -> str:

@@ -4,19 +4,20 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise, product
 
 import pyarrow as pa
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import SPACES, decode, unguard
+from klnp_spark.formats.cells import NUMBER, SPACES, decode, unguard
 from klnp_spark.formats.columns import excerpt, plain_name
 
 BOM = "\ufeff"
 HEAD_BYTES = 4 << 20
 SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 100
+MAX_TITLE_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -47,42 +48,76 @@ def split_line(line: str, separator: str) -> list[str]:
     return [cell.strip(SPACES) for cell in cells]
 
 
-def find_header(head: bytes, source: str) -> CsvHeader:
-    """The header is the first line that some separator splits into `id` and other names.
+def find_header(head: bytes, source: str, keys: Collection[str] = ("id",)) -> CsvHeader:
+    """The header is the first line that some separator splits into one of `keys` and other names.
 
-    Every table has an id column, so this needs no guess from counting separators.
+    That needs no guess from counting separators, which is left for tables with none of the keys.
     """
     # The default limit of 128 KiB is less than one long vector. This only ever raises it.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    lines: list[str] = []
-    size = 0
-    for raw in islice(io.StringIO(decode(head, source), newline=""), _MAX_TITLE_LINES + 1):
-        size += len(raw.encode())
-        lines.append(raw.lstrip(BOM).rstrip("\r\n"))
-        declared = re.match(r'"?sep=([^\w"\s]|\t)', lines[0], re.IGNORECASE | re.ASCII)
-        separators = declared[1] if declared and declared[1].isascii() else SEPARATORS
-        for separator in separators:
-            cells = split_line(lines[-1], separator)
-            if "id" in map(plain_name, cells) and _filled(cells) > 1:
-                names = tuple(unguard(pa.array(cells, pa.string())).to_pylist())
-                header = CsvHeader(separator, names, tuple(map(str.encode, lines)), size)
-                _check(header, lines[:-1], source)
-                return header
-    first = next((line for line in lines if line.strip(SPACES + SEPARATORS)), None)
-    if first is None:
+    raw = list(islice(io.StringIO(decode(head, source), newline=""), MAX_TITLE_LINES + 2))
+    lines = [line.lstrip(BOM).rstrip("\r\n") for line in raw]
+    filled = [at for at, line in enumerate(lines) if line.strip(SPACES + SEPARATORS)]
+    if not filled:
         raise InputError(f"{source}: the file is empty. Give a table with a header and rows.")
+    declared = re.match(r'"?sep=([^\w"\s]|\t)', lines[0], re.IGNORECASE | re.ASCII)
+    separators = declared[1] if declared and declared[1].isascii() else SEPARATORS
+
+    def header(at: int, separator: str, cells: list[str]) -> CsvHeader:
+        names = tuple(unguard(pa.array(cells, pa.string())).to_pylist())
+        above, size = tuple(map(str.encode, lines[: at + 1])), len("".join(raw[: at + 1]).encode())
+        return _checked(CsvHeader(separator, names, above, size), lines[:at], source)
+
+    for at, separator in product(filled, separators):
+        if any(key in lines[at].casefold() for key in keys):
+            cells = split_line(lines[at], separator)
+            if _filled(cells) > 1 and any(plain_name(cell) in keys for cell in cells):
+                return header(at, separator, cells)
+    for (at, below), separator in product(pairwise(filled), separators):
+        cells, row = (split_line(lines[line], separator) for line in (at, below))
+        if _filled(cells) > 1 and _heads(cells, row):
+            # pandas and R save the rows' names under an empty cell.
+            return header(at, separator, [cells[0] or ("id" if row[0] else ""), *cells[1:]])
+    for separator in separators + " ":
+        if width := _measurements([lines[at] for at in filled], separator):
+            return CsvHeader(separator, tuple(f"column {n + 1}" for n in range(width)), (), 0)
     raise InputError(
-        f"{source}: there is no header with an 'id' column and at least one other; the file "
-        f"starts with {excerpt(first)}. Name the columns in the first line, separate them with "
-        "commas, semicolons, tabs or |, and save as UTF-8."
+        f"{source}: there is no header that names two or more columns; the file starts with "
+        f"{excerpt(lines[filled[0]])}. Name the columns in the first line, with any ids under "
+        "'id', separate them with commas, semicolons, tabs or |, and save as UTF-8."
     )
+
+
+def _heads(cells: list[str], row: list[str]) -> bool:
+    """Whether the cells name all of the row's columns. pandas names them 0, 1, 2 and so on."""
+    numbers = [cell for cell in cells if re.fullmatch(NUMBER, cell.replace(",", "."))]
+    counted = len(numbers) != 1 and numbers == list(map(str, range(len(numbers))))
+    unnamed = any(cell and not name for name, cell in zip(cells[1:], row[1:], strict=False))
+    return counted and len(row) >= _filled(cells) and not unnamed and not any(row[len(cells) :])
+
+
+def _measurements(lines: list[str], separator: str) -> int:
+    """The width of a table with no header and fractions in every column, or else 0.
+
+    A column of whole numbers could be ids or labels, and only a header can say.
+    """
+    rows = [[*filter(None, split_line(line, separator))] for line in lines]
+    if len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
+        return 0
+    for column in zip(*rows, strict=True):
+        cells = [cell.replace(",", ".") for cell in column]
+        if not re.fullmatch(NUMBER, cells[0]) or not any(
+            re.fullmatch(NUMBER, cell) and float(cell) % 1 for cell in cells
+        ):
+            return 0
+    return len(rows[0])
 
 
 def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
 
-def _check(header: CsvHeader, title: list[str], source: str) -> None:
+def _checked(header: CsvHeader, title: list[str], source: str) -> CsvHeader:
     name, times = Counter(header.named).most_common(1)[0]
     if times > 1:
         raise InputError(f"{source}: {times} columns are named {name!r}. Rename or delete some.")
@@ -93,3 +128,4 @@ def _check(header: CsvHeader, title: list[str], source: str) -> None:
                 f"{source}: line {number}, {excerpt(line)}, is above the header and could be a "
                 "title or a row of data. Delete it, or move the header to the top."
             )
+    return header

@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats.cells import SPACES, decode, trim
-from klnp_spark.formats.columns import excerpt, find_column, plain_name
+from klnp_spark.formats.columns import excerpt, id_column, plain_name
 from klnp_spark.formats.csv_header import BOM, CsvHeader
 
 _BLOCK_BYTES = 16 << 20  # Arrow needs a block to hold the longest row
@@ -35,6 +35,8 @@ def read_rows(
     Cells are untrimmed strings. The columns in `numbers` come as float64 instead when Arrow can
     read every one of their cells, and are otherwise left for the caller to convert.
     """
+    if not header.lines:
+        body = body.removeprefix(BOM.encode())
     if not body.endswith(b"\n"):
         body += b"\n"  # so that a quote left open in the last row shows as a line break
     table = _read_regular(body, header, numbers, decimal)
@@ -139,9 +141,9 @@ def _blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _without_filler(table: pa.Table, header: CsvHeader, source: str) -> pa.Table:
     """Drops blank rows, and the repeats of the header that joining files leaves."""
-    id_name = find_column(header.named, "id", source)
-    ids = pc.utf8_trim(table[id_name], SPACES + BOM + '"')
-    # Both kinds of row show in the id, so clean files cost one column's scan.
+    id_name = id_column(header.named, source) or header.named[0]
+    ids = pc.utf8_trim(table[id_name].cast(pa.string()).fill_null(""), SPACES + BOM + '"')
+    # Both kinds of row show in any one column, so clean files cost one column's scan.
     if pc.any(pc.equal(ids, "")).as_py():
         keep = pc.invert(reduce(pc.and_, map(_blank, table.columns)))
         table, ids = table.filter(keep), ids.filter(keep)

@@ -1,5 +1,6 @@
 """Feature tables in CSV. The driver reads the layout once; executors parse any lines with it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats.cells import trim, unguard
-from klnp_spark.formats.columns import one_chunk, require_column
+from klnp_spark.formats.columns import excerpt, id_column, one_chunk
 from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, whole_lines
 from klnp_spark.formats.csv_numbers import (
     VECTOR,
@@ -19,8 +20,8 @@ from klnp_spark.formats.csv_numbers import (
 )
 from klnp_spark.formats.csv_rows import read_rows
 from klnp_spark.formats.features import may_be_feature
-
-SAMPLE_ROWS = 200
+from klnp_spark.formats.label_values import are_label_words
+from klnp_spark.formats.lines import SAMPLE_ROWS, joined, without
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class CsvLayout:
     header: CsvHeader
     decimal: str
 
-    def parse(self, lines: pa.Array, source: str) -> pa.Table:
-        """Whole lines, without terminators, from any part of the file, as a table of `schema`."""
-        lines = one_chunk(lines).cast(pa.large_binary())
+    def rows(self, lines: pa.Array) -> pa.Array:
+        separator = f"\\x{ord(self.header.separator):02x}"
+        lines = without(lines, rf'(?:""|[\s{separator}]|\xc2\xa0)*$')
         above = [
             start + line + end
             for line in self.header.lines
@@ -42,12 +43,16 @@ class CsvLayout:
             for end in (b"", b"\r")
         ]
         is_above = pc.is_in(lines, value_set=pa.array(above, lines.type))
-        if is_above.true_count or lines.null_count:
-            lines = lines.filter(pc.invert(is_above)).drop_null()
-        # An empty last line terminates the real one, which spares `read_rows` a copy.
-        lines = pa.concat_arrays([lines, pa.array([b""], lines.type)])
-        together = pa.LargeListArray.from_arrays([0, len(lines)], lines)
-        body = pc.binary_join(together, pa.scalar(b"\n", lines.type))[0].as_py()
+        return lines.filter(pc.invert(is_above)) if is_above.true_count else lines
+
+    def only(self, names: Collection[str]) -> "CsvLayout":
+        """A layout that leaves all other columns as text, whatever their cells hold."""
+        kept = set(names)
+        schema = pa.schema(f if f.name in kept else f.with_type(pa.string()) for f in self.schema)
+        return replace(self, schema=schema, sample=schema.empty_table())
+
+    def parse(self, lines: pa.Array, source: str) -> pa.Table:
+        body = joined(self.rows(lines))
         numbers = {field.name for field in self.schema if field.type == pa.float64()}
         rows = read_rows(
             body, self.header, source, line_breaks=False, numbers=numbers, decimal=self.decimal
@@ -55,11 +60,14 @@ class CsvLayout:
         return self._convert(rows, source)
 
     def _convert(self, rows: pa.Table, source: str) -> pa.Table:
-        id_name = require_column(self.schema.names, "id", source)
-        ids = unguard(one_chunk(rows[id_name]))
+        id_name = id_column(self.schema.names, source)
+        ids = unguard(one_chunk(rows[id_name])) if id_name else None
 
         def refuse(name: str, row: int, cause: str) -> InputError:
-            return InputError(f"{source}: in column {name!r}, id {ids[row].as_py()!r} has {cause}.")
+            if ids is None:
+                start = self.header.separator.join(str(cells[row]) for cells in rows.columns[:9])
+            place = f"the row {excerpt(start)}" if ids is None else f"id {ids[row].as_py()!r}"
+            return InputError(f"{source}: in column {name!r}, {place} has {cause}.")
 
         columns = []
         for field, chunks in zip(self.schema, rows.columns, strict=True):
@@ -90,7 +98,10 @@ def csv_layout(head: bytes, source: str, complete: bool) -> CsvLayout:
     cells = {name: trim(one_chunk(rows[name])) for name in header.named if may_be_feature(name)}
     # A column that is empty so far may yet hold numbers, unless this is all of it.
     undecided = pa.string() if complete and rows.num_rows else pa.float64()
-    types = {name: column_type(column, undecided) for name, column in cells.items()}
+    types = {
+        name: pa.string() if are_label_words(column) else column_type(column, undecided)
+        for name, column in cells.items()
+    }
     if VECTOR in types.values():
         # Scalars beside vectors are ignored, so a bad cell among them must not stop the run.
         types = {name: kind for name, kind in types.items() if kind == VECTOR}

@@ -1,31 +1,39 @@
 """Feature tables: which columns are views, and their values as checked matrices."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klnp_spark.errors import InputError, did_you_mean
+from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import (
-    find_column,
     first_true,
+    id_column,
     is_index,
     is_list,
     listing,
+    names_ids,
     one_chunk,
     plain_name,
     read_ids,
     require_column,
 )
+from klnp_spark.formats.vectors import densify, is_spark_vector, vector_lengths
 
 MAX_DIMENSIONS = 65_536
 MAX_MAGNITUDE = 1e15  # squared and summed over MAX_DIMENSIONS, this still fits float32
 SCALAR_VIEW = "features"
 # Taking the answer for a feature would give scores that look excellent and mean nothing.
-_NOT_FEATURES = frozenset({"id", "label", "labels", "class", "target", "concept", "category"})
+TAG_LISTS = ("labels", "tags", "concepts", "keywords", "classes", "targets", "categories")
+TAG_COLUMNS = ("label", "class", "target", "category", "tag", "keyword", *TAG_LISTS)
+_LABEL_NAME = re.compile(
+    r"(?i:[-_ .](labels?|class)$|^(labels?|class|y)[-_ .]?(true|train|test)$|^labels?([-_ .]|\d))"
+    r"|[a-z]Labels?$"
+)
 
 
 @dataclass(frozen=True)
@@ -40,17 +48,38 @@ class FeatureColumns:
 
 
 def may_be_feature(name: str) -> bool:
-    return plain_name(name) not in _NOT_FEATURES and not is_index(name)
+    label = plain_name(name) in (*TAG_COLUMNS, "concept") or _LABEL_NAME.search(name.strip())
+    return not (label or names_ids(name) or is_index(name))
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    return is_spark_vector(kind) or (is_list(kind) and is_number(kind.value_type))
+
+
+def check_width(width: int, source: str) -> None:
+    if width > MAX_DIMENSIONS:
+        raise InputError(
+            f"{source}: {width:,} values a shot are over the limit of {MAX_DIMENSIONS:,}. "
+            "Reduce the dimensions."
+        )
 
 
 def feature_columns(
-    schema: pa.Schema, source: str, views: Sequence[str] | None = None
+    schema: pa.Schema, source: str, concepts: Collection[str] = ()
 ) -> FeatureColumns:
-    """Each numeric list column is a view. With none, the numeric columns together are one."""
-    id_name = require_column(schema.names, "id", source)
+    """Each vector column is a view. With none, the numeric columns together are one, less those
+    named after `concepts`."""
+    id_name = id_column(schema.names, source) or require_column(schema.names, "id", source)
     fields = [field for field in schema if may_be_feature(field.name)]
-    lists = [f.name for f in fields if is_list(f.type) and _is_number(f.type.value_type)]
-    used = lists or [field.name for field in fields if _is_number(field.type)]
+    lists = [field.name for field in fields if is_vector(field.type)]
+    labels = set(map(plain_name, concepts))
+    numbers = [field.name for field in fields if is_number(field.type)]
+    used = lists or [name for name in numbers if plain_name(name) not in labels]
+    if numbers and not used:
+        raise InputError(
+            f"{source}: there are no features, because every numeric column is also a concept: "
+            f"{listing(numbers)}. Keep features of 0 and 1 in another file than the labels."
+        )
     if not used:
         raise InputError(
             f"{source}: there are no features among the columns {listing(schema.names)}. "
@@ -61,8 +90,6 @@ def feature_columns(
         raise InputError(f"{source}: several columns are named {repeated[0]!r}. Rename them.")
     found: dict[str, tuple[str, ...]] = {name: (name,) for name in lists}
     found = found or {SCALAR_VIEW: tuple(used)}
-    if views:
-        found = {view: found[_find_view(list(found), view, source)] for view in views}
     taken = {id_name, *used}
     return FeatureColumns(id_name, found, tuple(n for n in schema.names if n not in taken))
 
@@ -98,7 +125,7 @@ class _View:
     width: int | None
 
     def read(self, arrays: list[pa.Array]) -> np.ndarray:
-        matrix = self._from_list(arrays[0]) if is_list(arrays[0].type) else self._stack(arrays)
+        matrix = self._from_list(arrays[0]) if is_vector(arrays[0].type) else self._stack(arrays)
         # min and max carry NaN through, and need no temporary of the matrix's size.
         if matrix.size and not (matrix.min() >= -MAX_MAGNITUDE and matrix.max() <= MAX_MAGNITUDE):
             row, at = divmod(int((np.abs(matrix) <= MAX_MAGNITUDE).argmin()), matrix.shape[1])
@@ -110,14 +137,18 @@ class _View:
         return matrix
 
     def _from_list(self, vectors: pa.Array) -> np.ndarray:
+        spark = is_spark_vector(vectors.type)
         if len(vectors) == 0:
-            return np.empty((0, self.width or 0), _precision([vectors.type.value_type]))
+            precision = np.float64 if spark else _precision([vectors.type.value_type])
+            return np.empty((0, self.width or 0), precision)
         if vectors.null_count:
             raise self._error(_first_null(vectors), f"no vector (null) in view {self.name!r}")
-        lengths = pc.list_value_length(vectors).to_numpy()
+        lengths = vector_lengths(vectors) if spark else pc.list_value_length(vectors).to_numpy()
         if not lengths.all():
             raise self._error(int(lengths.argmin()), f"an empty vector in view {self.name!r}")
         width = self._check_lengths(lengths)
+        if spark:
+            return densify(vectors, width, self._error)
         values = vectors.flatten()  # unlike .values, this respects a slice
         if values.null_count:
             row, at = divmod(_first_null(values), width)
@@ -159,17 +190,7 @@ class _View:
         return InputError(f"{self.source}: id {self.ids[row].as_py()!r} has {fault}. {remedy}.")
 
 
-def _find_view(available: list[str], view: str, source: str) -> str:
-    found = view if view in available else find_column(available, view, source)
-    if found is None:
-        raise InputError(
-            f"{source}: there is no view {view!r}.{did_you_mean(view, available)} "
-            f"Choose from {listing(available)}."
-        )
-    return found
-
-
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
 
 

@@ -43,6 +43,18 @@ class Location(Protocol):
     def delete(self) -> None:
         """Remove a file or a whole folder, if it is there."""
 
+    @property
+    def parent(self) -> "Location": ...
+
+    def files(self) -> list["Location"]:
+        """As `user_files`."""
+        return [file for file, _ in user_files(self)]
+
+    def siblings(self, suffix: str) -> list["Location"]:
+        """The files beside this one whose names end with `suffix`, in any letter case."""
+        names = (entry.name for entry in self.parent.entries() if not entry.folder)
+        return [self.parent / n for n in names if n.lower().endswith(suffix) and n[0] != "."]
+
 
 def locate(path: str | os.PathLike[str], spark: Callable[[], Any]) -> Location:
     """The location of a local path or a URI. Only a URI makes this call `spark` for a session."""
@@ -79,7 +91,7 @@ def user_files(location: Location) -> list[tuple[Location, Entry]]:
     return files
 
 
-class LocalLocation:
+class LocalLocation(Location):
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -92,6 +104,10 @@ class LocalLocation:
 
     def __truediv__(self, name: str) -> "LocalLocation":
         return LocalLocation(self.path / name)
+
+    @property
+    def parent(self) -> "LocalLocation":
+        return LocalLocation(self.path.parent)
 
     def stat(self) -> Entry | None:
         try:
@@ -141,11 +157,11 @@ def _as_os_errors() -> Iterator[None]:
         raise OSError(5, cause) from None
 
 
-class HadoopLocation:
+class HadoopLocation(Location):
     """Goes through the session's JVM, so it has Spark's own connectors and credentials."""
 
     def __init__(self, spark: Any, uri: str, system: Any = None) -> None:
-        self._spark, self.uri = spark, uri
+        self._spark, self._uri = spark, uri
         with _as_os_errors():
             self._path = spark._jvm.org.apache.hadoop.fs.Path(uri)
             self._system = system or self._path.getFileSystem(
@@ -154,6 +170,14 @@ class HadoopLocation:
 
     def __str__(self) -> str:
         return self.uri
+
+    @property
+    def uri(self) -> str:
+        return self._uri
+
+    @property
+    def parent(self) -> "HadoopLocation":
+        return HadoopLocation(self._spark, self._path.getParent().toString(), self._system)
 
     def __truediv__(self, name: str) -> "HadoopLocation":
         return HadoopLocation(self._spark, f"{self.uri}/{name}", self._system)
