@@ -1,5 +1,6 @@
 """A feature file of any format: the driver looks it over, and tasks read its pieces."""
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
@@ -56,7 +57,7 @@ def look_over(file: File, whole: bool = True) -> FeatureFile:
                 "to_json(orient='records', lines=True) does."
             )
         text = sheet_as_csv(stream, source) if kind == "sheet" else stream
-        size = text.seek(0, 2)
+        size = text.seek(0, io.SEEK_END)
         if not size:  # Spark leaves empty files for empty partitions
             return FeatureFile(kind, pa.table({}), None)
         sample, layout = _text_layout(kind, text, size, file)

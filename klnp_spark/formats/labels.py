@@ -1,151 +1,164 @@
-"""Label and tag tables, from one Parquet or CSV file or from a folder's parts."""
+"""Labels from a table file of any format and form, or from a folder's parts."""
 
-import difflib
+import io
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import unguard
+from klnp_spark.formats import any_table
+from klnp_spark.formats.any_table import Loaded, check_size, read_table
 from klnp_spark.formats.columns import (
-    as_text,
     find_column,
-    first_missing,
-    is_index,
+    id_column,
     listing,
     one_chunk,
     plain_name,
     read_ids,
     require_column,
 )
-from klnp_spark.formats.csv_header import HEAD_BYTES, find_header, whole_lines
-from klnp_spark.formats.csv_rows import read_rows
-from klnp_spark.formats.label_values import label_codes, looks_like_labels, settle_minus_one
+from klnp_spark.formats.feature_files import look_over
+from klnp_spark.formats.features import TAG_COLUMNS
+from klnp_spark.formats.files import File, is_table, read_start
+from klnp_spark.formats.label_forms import Part, read_form
+from klnp_spark.formats.label_studio import is_annotations, read_annotations
+from klnp_spark.formats.label_values import MinusOne, settle_minus_one
+from klnp_spark.formats.numbering import (
+    KEY_ROWS,
+    Numbering,
+    check_no_ids,
+    first_number,
+    row_ids,
+    table_key,
+)
 from klnp_spark.labels import UNKNOWN, LabelTable
 
-MAX_ROWS = 100_000_000
-_LABEL_LIKE_NAMES = ("label", "value", "target", "truth", "relevance", "judgement", "score", "y")
 
+def load_labels(
+    location: File,
+    minus_one: MinusOne | None = None,
+    numbering: Callable[[], Numbering] | None = None,
+) -> LabelTable:
+    """The labels in a file or folder.
 
-@dataclass(frozen=True)
-class _Part:
-    name: str
-    rows: pa.Table  # id, concept, and label as `label_codes` gives it
-    tags: bool
-    unused: list[str]
+    `numbering` gives the archive's row numbers, and is called only for a table with no ids.
+    Without it, such rows count from 0.
+    """
+    files = location.files()
+    tables = [file for file in files if is_table(file)] or files
+    return _read(tables, str(location), minus_one, numbering)
 
 
 def read_labels(files: Sequence[tuple[str, BinaryIO]], source: str) -> LabelTable:
     """The labels in `files`, pairs of name and seekable file, which together are `source`."""
-    parts: list[_Part] = []
-    room = MAX_ROWS
-    for name, file in files:
-        table = _read_file(name, file, room, alone=len(files) == 1)
-        if table is not None and table.num_rows:
-            room -= table.num_rows
-            parts.append(_read_part(table, name))
+    return _read([_Stream(*file) for file in files], source, None, None)
+
+
+def check_not_features(concepts: Collection[str], views: Mapping[str, Any], source: str) -> None:
+    """Refuses labels that an archive with these views has taken in as features."""
+    columns = {plain_name(name) for view in views.values() for name in view.get("columns", ())}
+    if leaked := [concept for concept in concepts if plain_name(concept) in columns - set(views)]:
+        raise InputError(
+            f"{source}: the concepts {listing(leaked)} are among the archive's feature columns, "
+            "so the scores would mean nothing. Make a new archive, with --input and --labels in "
+            "one command."
+        )
+
+
+@dataclass(frozen=True)
+class _Stream:
+    name: str
+    stream: BinaryIO
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(read_start(self.stream, -1))
+
+    def files(self) -> Sequence[File]:
+        return [self]
+
+    def siblings(self, suffix: str) -> Sequence[File]:
+        return []
+
+
+def _read(
+    files: Sequence[File],
+    source: str,
+    minus_one: MinusOne | None,
+    numbering: Callable[[], Numbering] | None,
+) -> LabelTable:
+    parts: dict[str, Part] = {}
+    notices: list[str] = []
+    room, numbered = any_table.MAX_ROWS, 0
+    for file in files:
+        name, loaded = str(file), read_table(file, room=room)
+        if not loaded.table.num_rows:
+            continue
+        table = _with_partitions(loaded.table, name.removeprefix(source))
+        if is_annotations(table):
+            table, conflicts = read_annotations(table, name)
+            notices += conflicts
+        others = [column for column in table.column_names if column not in loaded.concepts]
+        if id_name := id_column(others, name):
+            ids, table = read_ids(one_chunk(table[id_name]), name), table.drop_columns(id_name)
+        else:
+            _check_rows_are_shots(table.select(others), name)
+            first = _first(file, loaded, numbering()) if numbering else numbered
+            ids, numbered = row_ids(first, len(table)), numbered + len(table)
+        parts[name] = read_form(ids, table, loaded.concepts, name)
+        check_size(len(parts[name].rows), room, name)
+        room -= len(parts[name].rows)
     if not parts:
         raise InputError(f"{source}: the table is empty. Add rows of id, concept and label.")
-    if len(forms := {part.tags: part.name for part in parts}) > 1:
+    if len(forms := {part.tags: name for name, part in parts.items()}) > 1:
         raise InputError(
             f"{source}: {forms[False]} has a 'label' column and {forms[True]} has none. "
             "Give every part the same columns."
         )
-
-    rows = settle_minus_one(pa.concat_tables(part.rows for part in parts), source)
+    tags = True in forms
+    rows = pa.concat_tables(part.rows for part in parts.values())
+    rows, assumed = settle_minus_one(rows, minus_one, tags, source)
     labels = LabelTable.from_long(rows, source)
     _check_look_alikes(labels.concepts, source)
-    notices = []
-    if parts[0].tags:
+    if tags:
         np.maximum(labels.matrix, 0, out=labels.matrix)
         notices.append(
-            f"{source} has no 'label' column, so it is read as tags: each listed shot is "
-            "negative for the file's other concepts."
+            f"{source} is read as tags: each listed shot is negative for the file's other concepts."
         )
-        if unused := list(dict.fromkeys(name for part in parts for name in part.unused)):
-            notices.append(f"{source}: these columns are ignored: {listing(unused)}.")
     elif labels.matrix.max() == UNKNOWN:
         notices.append(f"{source}: every label is empty, so all of them are unknown.")
-    return replace(labels, notices=tuple(notices))
+    if unused := list(dict.fromkeys(name for part in parts.values() for name in part.unused)):
+        notices.append(f"{source}: these columns are not labels: {listing(unused)}.")
+    return replace(labels, notices=(*notices, *assumed))
 
 
-def _read_file(name: str, file: BinaryIO, room: int, alone: bool) -> pa.Table | None:
-    try:
-        file.seek(0)
-        magic = file.read(4)
-        file.seek(0)
-        if magic == b"PAR1":
-            return _read_parquet(name, file, room)
-        # Spark leaves empty files for empty partitions.
-        return _read_csv(name, file.read(), room) if magic or alone else None
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{name}: the file is damaged or cannot be read ({error}). Copy or save it again."
-        ) from error
+def _with_partitions(table: pa.Table, path: str) -> pa.Table:
+    """Spark's partitionBy moves a column into the folders' names, as in `concept=sky/`."""
+    for folder in path.split("/")[:-1]:
+        name, named, value = map(unquote, folder.partition("="))
+        wanted = named and plain_name(name) in ("id", "concept", *TAG_COLUMNS)
+        if wanted and not find_column(table.column_names, name, path):
+            cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
+            table = table.append_column(name, pa.repeat(cell, len(table)))
+    return table
 
 
-def _read_parquet(name: str, file: BinaryIO, room: int) -> pa.Table:
-    parquet = pq.ParquetFile(file)
-    _check_size(parquet.metadata.num_rows, room, name)
-    names = parquet.schema_arrow.names
-    wanted = [require_column(names, "id", name), require_column(names, "concept", name)]
-    label = find_column(names, "label", name)
-    # Without a label column, the others are needed to see whether one holds the labels.
-    return parquet.read([*wanted, label] if label else None, use_threads=False)
+def _check_rows_are_shots(table: pa.Table, source: str) -> None:
+    if find_column(table.column_names, "concept", source):
+        require_column(table.column_names, "id", source)
+    check_no_ids(table[:KEY_ROWS], source)
 
 
-def _read_csv(name: str, data: bytes, room: int) -> pa.Table:
-    header = find_header(data if len(data) <= HEAD_BYTES else whole_lines(data[:HEAD_BYTES]), name)
-    require_column(header.named, "concept", name)
-    table = read_rows(data[header.size :], header, name, line_breaks=True)
-    _check_size(table.num_rows, room, name)
-    columns = [
-        unguard(cells) if plain_name(column) in ("id", "concept") else cells
-        for column, cells in zip(table.column_names, table.columns, strict=True)
-    ]
-    return pa.table(columns, table.column_names)
-
-
-def _check_size(rows: int, room: int, name: str) -> None:
-    if rows > room:
-        raise InputError(
-            f"{name}: the table is over the limit of {MAX_ROWS:,} rows. Split it by concept."
-        )
-
-
-def _read_part(table: pa.Table, name: str) -> _Part:
-    names = table.column_names
-    id_name, concept_name = (require_column(names, column, name) for column in ("id", "concept"))
-    ids = read_ids(table[id_name], name)
-    concepts = as_text(table[concept_name], "concept", name)
-    if (row := first_missing(concepts)) is not None:
-        raise InputError(
-            f"{name}: id {ids[row].as_py()!r} has no concept. Name one, or delete the row."
-        )
-    pairs = pa.table({"id": ids, "concept": concepts})
-    if label := find_column(names, "label", name):
-        codes = label_codes(one_chunk(table[label]), pairs, name)
-        return _Part(name, pairs.append_column("label", [codes]), tags=False, unused=[])
-
-    unused = []
-    for other, cells in zip(names, table.columns, strict=True):
-        if other in (id_name, concept_name) or is_index(other):
-            continue
-        # Read as tags, every no in such a column would become a yes.
-        close = difflib.get_close_matches(plain_name(other), _LABEL_LIKE_NAMES, cutoff=0.75)
-        if close or "label" in plain_name(other) or looks_like_labels(cells):
-            raise InputError(
-                f"{name}: there is no 'label' column, but {other!r} looks like one. Rename it "
-                "to 'label', or delete it to have every row read as a tag."
-            )
-        unused.append(other)
-    positive = np.ones(len(ids), np.int8)
-    return _Part(name, pairs.append_column("label", [positive]), tags=True, unused=unused)
+def _first(file: File, loaded: Loaded, numbering: Numbering) -> int:
+    key = None if loaded.all_labels else table_key(look_over(file, whole=False).sample)
+    return first_number(numbering, key, len(loaded.table), str(file))
 
 
 def _check_look_alikes(concepts: Sequence[str], source: str) -> None:

@@ -6,6 +6,7 @@ own rows again, even in a copy with another name or with other labels.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,8 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.columns import is_text, names_ids, one_chunk
+from klnp_spark.formats.cells import NUMBER
+from klnp_spark.formats.columns import names_ids, one_chunk
 from klnp_spark.formats.features import is_number, is_vector, may_be_feature
+from klnp_spark.formats.label_values import are_label_words
 from klnp_spark.formats.vectors import is_spark_vector
 
 Numbering = Mapping[str, Sequence[int]]  # by key, a table's first number and its count of rows
@@ -85,18 +88,26 @@ def check_no_ids(sample: pa.Table, source: str) -> None:
     """Refuses to number rows that seem to have ids under another name."""
     for at, name in enumerate(sample.column_names):
         column = one_chunk(sample.column(at))
-        if pa.types.is_nested(column.type) or not (names_ids(name) or at == 0):
+        if pa.types.is_nested(column.type) or not (
+            names_ids(name) or (at == 0 and may_be_feature(name))
+        ):
             continue
         cells = column.to_pylist()
         if len(set(cells)) < len(cells) or None in cells:
             continue
-        if names_ids(name) or (len(cells) > 3 and (is_text(column.type) or _counts(cells))):
+        if names_ids(name) or (len(cells) > 1 and _are_names(cells)):
             raise InputError(
                 f"{source}: there is no 'id' column, but {name!r} looks like one. Rename it to "
                 "'id', or delete it to have the rows numbered."
             )
 
 
-def _counts(cells: list) -> bool:
-    whole = all(isinstance(cell, int | float) and cell % 1 == 0 for cell in cells)
-    return whole and (len(cells) >= KEY_ROWS or cells == sorted(cells))
+def _are_names(cells: list) -> bool:
+    """Whether distinct cells are words, or whole numbers that are in order or many."""
+    texts = [str(cell).replace(",", ".") for cell in cells]
+    if not any(re.match(rf"[\[(]?\s*{NUMBER}(?:$|[.\s])", text) for text in texts):
+        return not are_label_words(pa.array(texts))
+    if not all(re.fullmatch(r"\d+(\.0)?", text) for text in texts):
+        return False
+    numbers = list(map(float, texts))
+    return len(cells) >= KEY_ROWS or (len(cells) > 3 and numbers == sorted(numbers))

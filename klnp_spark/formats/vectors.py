@@ -26,6 +26,12 @@ def as_lists(matrix: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
 
 
+def padded(vectors: pa.ChunkedArray, width: int) -> pa.Array:
+    """Lists of one length, with zeros added up to `width`."""
+    matrix = pc.list_flatten(vectors).to_numpy().reshape(len(vectors), -1)
+    return as_lists(np.pad(matrix, [(0, 0), (0, width - matrix.shape[1])]))
+
+
 def vector_lengths(vectors: pa.Array) -> np.ndarray:
     kind, size, _, values = vectors.flatten()
     lengths = pc.if_else(pc.equal(kind, 0), size, pc.list_value_length(values))

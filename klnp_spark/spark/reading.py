@@ -1,8 +1,9 @@
-"""Reading a user's Parquet or CSV files on the executors, as Arrow tables."""
+"""Reading a user's feature files on the executors, as Arrow tables."""
 
+import posixpath
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -11,20 +12,22 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import is_list
-from klnp_spark.formats.feature_csv import CsvLayout
+from klnp_spark.formats.feature_files import Piece, parse_lines, read_pieces
 from klnp_spark.formats.features import FeatureColumns
+from klnp_spark.formats.files import Kind, reading
+from klnp_spark.formats.lines import LineLayout
+from klnp_spark.formats.numbering import row_ids
 from klnp_spark.spark.blocks import Blocks
 from klnp_spark.store.files import LocalLocation, Location
 
 _FILE = "_klnp_file"
-STREAMING = {"buffer_size": 2**18, "pre_buffer": False, "page_checksum_verification": True}
+_ROW = "_klnp_row"
+_BATCH_VALUES = 2**23  # parsed from text at once
 # Spark has no unsigned or half-precision types, but it reads them into these.
 _SPARK_TYPES = {
     pa.float16(): pa.binary(),
@@ -37,6 +40,8 @@ _SPARK_TYPES = {
 
 Tables = Iterator[tuple[pa.Table, str]]  # pieces of the input, each with the name of its file
 Read = Callable[[Iterator[pa.RecordBatch]], Tables]
+ReadPieces = Callable[..., Iterator[pa.Table]]
+Share = list[tuple[str, Piece]]  # one task's pieces, each with its file
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,11 @@ class Shape:
 
     columns: FeatureColumns
     schema: pa.Schema
-    layout: CsvLayout | None
+    layout: LineLayout | None
+    kind: Kind
+    numbered: bool  # whether row numbers stand in for ids
+    width: int  # of all views together
+    pieces: dict[str, list[Piece]] = field(default_factory=dict, compare=False)  # by file's URI
 
     def reader(
         self,
@@ -57,72 +66,92 @@ class Shape:
     ) -> tuple[DataFrame, Read]:
         """A DataFrame with about `size` bytes of input a task, and what turns it into tables."""
         names, uris = [self.columns.id] if ids_only else self.columns.needed, [f.uri for f in files]
+        rows = min(batch_rows, _BATCH_VALUES // self.width + 1) if self.layout else batch_rows
+        read = partial(read_pieces, kind=self.kind, layout=self.layout, names=names, rows=rows)
         file = sql.col("_metadata.file_path").alias(_FILE)
-        if self.layout:
+        if not any(self.pieces.values()):
+            assert self.layout
             frame = blocks.reader().text(uris).select(sql.col("value").cast("binary"), file)
-        elif isinstance(files[0], LocalLocation):
+            return frame, partial(_read_lines, self.layout, rows)
+        numbers_only = ids_only and self.numbered
+        if numbers_only or isinstance(files[0], LocalLocation):
             # pyarrow reads arrays several times as fast as the JVM can turn them into Arrow.
-            pieces = _split([str(file) for file in files], names, size)
-            read = partial(_read_pieces, pieces, names, batch_rows)
-            return blocks.spark.range(len(pieces), numPartitions=len(pieces)), read
-        else:
-            schema = pa.schema([(name, _for_spark(self.schema.field(name).type)) for name in names])
-            frame = (
-                blocks.reader().schema(from_arrow_schema(schema)).parquet(*uris).select("*", file)
-            )
-        return frame, self._tables
-
-    def _tables(self, batches: Iterator[pa.RecordBatch]) -> Tables:
-        for batch in batches:
-            files, start = pc.run_end_encode(batch.column(_FILE)), 0
-            for stop, uri in zip(files.run_ends.to_pylist(), files.values.to_pylist(), strict=True):
-                rows, name = batch.slice(start, stop - start), _readable(uri)
-                start = stop
-                if self.layout:
-                    yield self.layout.parse(rows.column(0), name), name
-                else:
-                    columns = {
-                        column: _restore(rows.column(column), self.schema.field(column).type)
-                        for column in rows.schema.names[:-1]
-                    }
-                    yield pa.table(columns), name
+            shares = _share(files, self.pieces, size, ids_only)
+            frame = blocks.spark.range(len(shares), numPartitions=len(shares))
+            return frame, partial(_read_shares, shares, None if numbers_only else read)
+        pieces = {_path(uri): self.pieces[uri] for uri in uris}
+        if self.kind != "parquet":
+            frame = blocks.reader().format("binaryFile").load(uris).select("content", file)
+            return frame, partial(_read_whole, pieces, read)
+        stored = pa.schema(self.schema.field(name) for name in names[self.numbered :])
+        schema = pa.schema([(column.name, _for_spark(column.type)) for column in stored])
+        frame = blocks.reader().schema(from_arrow_schema(schema)).parquet(*uris)
+        frame = frame.select("*", sql.col("_metadata.row_index").alias(_ROW), file)
+        return frame, partial(_read_columns, stored, {p: v[0].first for p, v in pieces.items()})
 
 
-def _split(paths: list[str], names: list[str], size: int) -> list[list[tuple[str, int]]]:
-    """Each task's row groups, by file."""
-    pieces: list[list[tuple[str, int]]] = []
+def _share(
+    files: list[Location], pieces: dict[str, list[Piece]], size: int, ids_only: bool
+) -> list[Share]:
+    shares: list[Share] = []
     held = size
-    for path in paths:
-        footer = pq.read_metadata(path)
-        for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
+    for file in files:
+        for piece in pieces[file.uri]:
             if held >= size:
-                pieces.append([])
+                shares.append([])
                 held = 0
-            pieces[-1].append((path, number))
-            held += group.total_byte_size if len(names) > 1 else 64 * group.num_rows
-    return pieces
+            shares[-1].append((str(file), piece))
+            held += 64 * piece.rows if ids_only else piece.size
+    return shares
 
 
-def _read_pieces(
-    pieces: list[list[tuple[str, int]]],
-    names: list[str],
-    rows: int,
-    batches: Iterator[pa.RecordBatch],
+def _read_shares(
+    shares: list[Share], read: ReadPieces | None, batches: Iterator[pa.RecordBatch]
 ) -> Tables:
-    chosen = (row for batch in batches for piece in batch[0].to_pylist() for row in pieces[piece])
-    for path, groups in groupby(chosen, key=itemgetter(0)):
-        with reading(path), pq.ParquetFile(path, **STREAMING) as file:
-            numbers = [number for _, number in groups]
-            for batch in file.iter_batches(rows, numbers, names, use_threads=False):
-                yield pa.table(batch), path
+    chosen = (item for batch in batches for share in batch[0].to_pylist() for item in shares[share])
+    for path, items in groupby(chosen, key=itemgetter(0)):
+        pieces = [piece for _, piece in items]
+        if read is None:
+            yield from ((pa.table({"id": row_ids(p.first or 0, p.rows)}), path) for p in pieces)
+            continue
+        with reading(path), pa.OSFile(path) as stream:
+            yield from ((table, path) for table in read(stream, path, pieces=pieces))
 
 
-@contextmanager
-def reading(file: object) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{file} cannot be read: {error}") from None
+def _read_whole(
+    pieces: dict[str, list[Piece]], read: ReadPieces, batches: Iterator[pa.RecordBatch]
+) -> Tables:
+    for rows, name in _by_file(batches):
+        stream = pa.BufferReader(rows[0][0].as_buffer())
+        yield from ((table, name) for table in read(stream, name, pieces=pieces[_path(name)]))
+
+
+def _read_lines(layout: LineLayout, count: int, batches: Iterator[pa.RecordBatch]) -> Tables:
+    for rows, name in _by_file(batches):
+        yield from ((table, name) for table in parse_lines(layout, rows[0], name, count))
+
+
+def _read_columns(
+    schema: pa.Schema, firsts: dict[str, int | None], batches: Iterator[pa.RecordBatch]
+) -> Tables:
+    for rows, name in _by_file(batches):
+        columns = {column.name: _restore(rows[column.name], column.type) for column in schema}
+        if (first := firsts.get(_path(name))) is not None:
+            columns["id"] = pc.add(rows[_ROW], first)
+        yield pa.table(columns), name
+
+
+def _by_file(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, str]]:
+    for batch in batches:
+        files, start = pc.run_end_encode(batch.column(_FILE)), 0
+        for stop, uri in zip(files.run_ends.to_pylist(), files.values.to_pylist(), strict=True):
+            yield batch.slice(start, stop - start), _readable(uri)
+            start = stop
+
+
+def _path(uri: str) -> str:
+    """A file's path alone, since Spark may spell the rest of its URI otherwise."""
+    return posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?", "", uri))
 
 
 def _for_spark(kind: pa.DataType) -> pa.DataType:

@@ -77,7 +77,7 @@ def test_ids_stay_text():
         ("id,x\na,[1 2]\nb,[]\n", "id 'b' has an empty vector"),
         ("id,x\na,[1 2]\nb,\nc,[1 2]\n", "id 'b' has no vector"),
         ("a,1,2\nid,p,q\nz,1,2\n", "line 1.*above the header"),
-        ("a,1,2\n", "no header with an 'id' column"),
+        ("a,1,2\n", "no header that names"),
         ("", "is empty"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ((CLEAN + "café,1,2\n").encode("latin-1"), "not UTF-8 after 'caf'"),

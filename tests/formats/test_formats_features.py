@@ -22,7 +22,6 @@ def test_lists_are_views_and_scalars_beside_them_are_ignored():
     assert columns.ignored == ("n", "labels", "words")
     assert columns.needed == ["ID", "x", "y"]
     assert pickle.loads(pickle.dumps(columns)) == columns
-    assert feature_columns(table.schema, "f", ["Y"]).views == {"Y": ("y",)}
 
 
 def test_scalars_form_one_view_without_labels_or_row_numbers():
@@ -35,17 +34,17 @@ def test_scalars_form_one_view_without_labels_or_row_numbers():
 
 
 @pytest.mark.parametrize(
-    ("columns", "views", "message"),
+    ("columns", "concepts", "message"),
     [
         ({"ids": ["a"], "x": [1]}, None, "no 'id' column.*Did you mean 'ids'"),
         ({"id": ["a"], "ID": ["a"], "x": [1]}, None, "more than one 'id'"),
         ({"id": ["a"], "label": [1]}, None, "no features"),
-        ({"id": ["a"], "colour": [[1]]}, ["color"], "Did you mean 'colour'"),
+        ({"id": ["a"], "Sky": [1]}, ["sky"], "every numeric column is also a concept"),
     ],
 )
-def test_unusable_schemas(columns, views, message):
+def test_unusable_schemas(columns, concepts, message):
     with pytest.raises(InputError, match=message):
-        feature_columns(pa.table(columns).schema, "f", views)
+        feature_columns(pa.table(columns).schema, "f", concepts or ())
 
 
 @pytest.mark.parametrize("container", [pa.list_, pa.large_list, lambda kind: pa.list_(kind, 2)])

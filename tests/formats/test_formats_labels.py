@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats import labels as module
+from klnp_spark.formats import any_table as module
 from klnp_spark.formats.labels import read_labels
 
 CLEAN = "id,concept,label\n7,sky,1\n007,sky,0\n007,car,1\n7,car,\n"
@@ -27,7 +27,8 @@ def read(*contents):
 def assert_clean(labels):
     assert (labels.ids.to_pylist(), labels.concepts) == (["007", "7"], ("car", "sky"))
     assert labels.matrix.tolist() == [[1, 0], [-1, 1]]
-    assert (labels.matrix.dtype, labels.notices) == ("int8", ())
+    assert labels.matrix.dtype == "int8"
+    assert all("-1 is read as no" in notice for notice in labels.notices)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """What comes in, what is refused, and that a refusal changes nothing."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark.ml.linalg import Vectors
 from samples import (
     blobs,
     hadoop_uri,
@@ -15,6 +18,7 @@ from samples import (
     write_features,
     write_labels,
 )
+from sklearn.datasets import dump_svmlight_file
 
 from klnp_spark import Archive
 from klnp_spark.errors import ArchiveError, InputError, SettingsError
@@ -133,3 +137,23 @@ def test_a_second_table_adds_its_new_shots(archive, spark, tmp_path):
     assert "40 shots were added to the archive's 60." in result["notices"]
     assert any("keeps its 40 shots" in notice for notice in result["notices"])
     assert scores_of(grown) == pytest.approx(scores_of(archive), abs=1e-3)
+
+
+@pytest.mark.parametrize("hadoop", [False, True])
+def test_a_folder_of_formats_is_read_on_the_executors(spark, tmp_path, hadoop):
+    folder = tmp_path / "in put"
+    points = POINTS[:9] * (np.arange(27).reshape(9, 3) % 4 > 0)
+    rows = [(Vectors.dense(points[0]),), (Vectors.sparse(3, {0: points[1, 0], 2: points[1, 2]}),)]
+    spark.createDataFrame(rows, ["features"]).coalesce(1).write.parquet(f"{folder}/a=1")
+    np.save(folder / "b.npy", points[2:4])
+    dump_svmlight_file(points[4:6], [1, 2], str(folder / "c.txt"), zero_based=False)
+    names = "".join(f"@attribute {name} numeric\n" for name in "abcy")
+    data = "".join(f"{a},{b},{c},1\n" for a, b, c in points[6:8])
+    (folder / "d.arff").write_text(f"@relation d\n{names}@data\n{data}")
+    (folder / "d.xml").write_text('<labels><label name="y"/></labels>')
+    (folder / "e.json").write_text(json.dumps({"id": 8, "features": points[8].tolist()}))
+    archive = Archive(tmp_path / "archive", spark)
+    archive.annotate(f"{hadoop_uri(spark, tmp_path) if hadoop else tmp_path}/in put")
+    stored = archive.table("features").to_pydict()
+    assert stored["id"] == list("012345678")
+    assert np.array(stored["features"]) == pytest.approx(points)
