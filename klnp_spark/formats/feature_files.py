@@ -97,6 +97,7 @@ def read_pieces(
         if kind == "sheet":
             stream = sheet_as_csv(stream, source)
         parquet = pq.ParquetFile(stream, **STREAMING) if kind == "parquet" else None
+        tables: Iterator[pa.Table]
         for piece in pieces:
             if parquet:
                 stored = names if piece.first is None else names[1:]

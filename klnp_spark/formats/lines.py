@@ -34,7 +34,8 @@ def split_lines(data: bytes) -> pa.Array:
 def chunks(stream: BinaryIO) -> Iterator[tuple[int, int, pa.Array]]:
     """A file's lines, some megabytes at a time, with the offsets at which they start and stop."""
     stream.seek(0)
-    start, waiting = 0, []
+    start = 0
+    waiting: list[bytes] = []
     while data := stream.read(CHUNK_BYTES):
         if whole := whole_lines(data):
             chunk, waiting = b"".join([*waiting, whole]), []
