@@ -1,8 +1,8 @@
 """`Archive`: every command as a method. Heavy libraries load only when a method needs them."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from klnp_spark.evaluation import Evaluation
     from klnp_spark.labels import LabelTable
+    from klnp_spark.spark.job import Job
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -65,26 +66,54 @@ class Archive:
         Settings, such as {"graph.k": 20}, are kept for later runs. The result is `status()`, with
         the run's `notices` and the stages that it `reused`.
         """
-        from klnp_spark.labels import LabelTable
-        from klnp_spark.settings import Settings
-        from klnp_spark.spark import pipeline
-        from klnp_spark.spark.job import Job
-        from klnp_spark.spark.sources import Source
-        from klnp_spark.store.writer import writing
-
         named = {"concepts": concepts, "views": views, "method": method}
-        changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-        Settings().updated(changes)  # refuse a mistake before anything is read or made
-        progress = Progress(self._verbose)
-        source = None if input is None else Source(self._locate(input))
-        given = LabelTable.empty() if labels is None else self._read_labels(labels)
-        for notice in given.notices:
-            progress.notice(notice)
-        with writing(self._root) as writer:
-            chosen = Settings().updated(writer.manifest.settings).updated(changes)
-            job = Job(self._session, writer, chosen, progress)
-            manifest = pipeline.annotate(job, source, given, str(labels))
-        return describe(self._root, manifest) | {"notices": progress.notices, "reused": job.reused}
+        return self._update(input, labels, _changes(settings, named))
+
+    def add(
+        self,
+        input: PathLike,
+        *,
+        replace: bool = False,
+        views: Sequence[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Add shots, mend the graph around them, and rank again if there are labels.
+
+        An id that comes back with other features is refused, unless `replace`.
+        """
+        return self._update(input, None, _changes(settings, {"views": views}), replacing=replace)
+
+    def remove(
+        self, names: Sequence[str] | str, *, settings: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Remove the shots with these ids, or from these sources or folders."""
+        self._manifest()
+        removing = (names,) if isinstance(names, str) else tuple(names)
+        return self._update(None, None, _changes(settings, {}), removing=removing)
+
+    def score(
+        self,
+        input: PathLike,
+        out: PathLike | None = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "pa.Table | int":
+        """The `scores` that other shots would get here. The archive stays as it is.
+
+        With `out` they are written to that file, and their number is returned.
+        """
+        import pyarrow as pa
+
+        from klnp_spark.formats.writers import write_table
+        from klnp_spark.spark.sources import Source
+        from klnp_spark.spark.trials import score_new
+
+        source = Source(self._locate(input))
+        with self._trial(settings) as job:
+            schema, batches = score_new(job, source)
+            if out is None:
+                return pa.Table.from_batches(batches, schema)
+            return write_table(batches, schema, _local_file(out), None)
 
     def status(self) -> dict[str, Any]:
         """What the archive holds, as JSON values."""
@@ -112,12 +141,9 @@ class Archive:
         from klnp_spark.formats.writers import write_table
         from klnp_spark.tables import Tables
 
-        if "://" in os.fspath(out):
-            raise InputError(f"{out}: exports go to a local file. Copy it to the URI afterwards.")
-
         def write(manifest: Manifest) -> int:
             schema, batches = Tables(self._root, manifest, top).stream(table)
-            return write_table(batches, schema, Path(out), format)
+            return write_table(batches, schema, _local_file(out), format)
 
         return self._read(write)
 
@@ -139,6 +165,41 @@ class Archive:
         return self._read(
             lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
         )
+
+    def _update(
+        self, input: PathLike | None, labels: PathLike | None, changes: dict[str, Any], **edit: Any
+    ) -> dict[str, Any]:
+        from klnp_spark.labels import LabelTable
+        from klnp_spark.spark import pipeline
+        from klnp_spark.spark.sorting import Edit
+        from klnp_spark.spark.sources import Source
+
+        source = None if input is None else Source(self._locate(input))
+        given = LabelTable.empty() if labels is None else self._read_labels(labels)
+        with self._job(changes) as job:
+            for notice in given.notices:
+                job.progress.notice(notice)
+            manifest = pipeline.annotate(job, source, given, str(labels), Edit(**edit))
+        run = {"notices": job.progress.notices, "reused": job.reused}
+        return describe(self._root, manifest) | run
+
+    @contextmanager
+    def _job(self, changes: dict[str, Any]) -> Iterator["Job"]:
+        from klnp_spark.settings import Settings
+        from klnp_spark.spark.job import Job
+        from klnp_spark.store.writer import writing
+
+        with writing(self._root) as writer:
+            settings = Settings().updated(writer.manifest.settings).updated(changes)
+            yield Job(self._session, writer, settings, Progress(self._verbose))
+
+    @contextmanager
+    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator["Job"]:
+        """A job whose stages are all deleted afterwards."""
+        self._manifest()
+        with self._job(_changes(settings, {})) as job:
+            yield job
+            job.writer.drop_own()
 
     def _session(self) -> "SparkSession":
         from klnp_spark.spark.session import start_spark
@@ -186,3 +247,18 @@ class Archive:
             except ArchiveError:
                 if self._manifest().version == manifest.version:
                     raise
+
+
+def _changes(settings: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a call changes. A mistake is refused before anything is read or made."""
+    from klnp_spark.settings import Settings
+
+    changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+    Settings().updated(changes)
+    return changes
+
+
+def _local_file(out: PathLike) -> Path:
+    if "://" in os.fspath(out):
+        raise InputError(f"{out}: exports go to a local file. Copy it to the URI afterwards.")
+    return Path(out)

@@ -32,7 +32,8 @@ def rank(spark, tmp_path):
         archive.result = archive.annotate(
             write_features(folder / "features.parquet", ids, **views),
             write_labels(folder / "labels.parquet", labels, ids),
-            settings={"method": "klnp"} | {k.replace("__", "."): v for k, v in settings.items()},
+            settings={"method": "klnp", "fusion": "equal"}
+            | {k.replace("__", "."): v for k, v in settings.items()},
         )
         return archive
 

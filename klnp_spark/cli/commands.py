@@ -28,6 +28,9 @@ Changes = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting or a spark.* property. Repeatable."),
 ]
+Shots = Annotated[str, Argument(metavar="PATH", help="Features: a file or a folder.")]
+Views = Annotated[str | None, Option(metavar="A,B", help="Use only these views. '' means all.")]
+Out = Annotated[str, Option(metavar="FILE", help="Its extension picks the format.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -89,10 +92,8 @@ def annotate(
     concepts: Annotated[
         str | None, Option(metavar="A,B", help="Rank only these concepts. '' means all.")
     ] = None,
-    views: Annotated[
-        str | None, Option(metavar="A,B", help="Use only these views. '' means all.")
-    ] = None,
-    method: Annotated[str | None, Option(help="How to rank.")] = None,
+    views: Views = None,
+    method: Annotated[str | None, Option(help="auto, klnp, lnp, grf or consistency.")] = None,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
@@ -104,6 +105,53 @@ def annotate(
         input, labels, concepts=concepts, views=views, method=method, settings=settings
     )
     (report.as_json if as_json else report.run)(result)
+
+
+@app.command()
+def add(
+    folder: Folder,
+    path: Shots,
+    views: Views = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Let a known id come back with other features.")
+    ] = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Add shots. Only what they change is searched and solved again."""
+    archive, settings = _archive(folder, master, config, changes)
+    result = archive.add(path, replace=replace, views=views, settings=settings)
+    (report.as_json if as_json else report.run)(result)
+
+
+@app.command()
+def remove(
+    folder: Folder,
+    names: Annotated[list[str], Argument(metavar="ID_OR_SOURCE...")],
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Remove shots, by id or by the file or folder that they came from."""
+    archive, settings = _archive(folder, master, config, changes)
+    (report.as_json if as_json else report.run)(archive.remove(names, settings=settings))
+
+
+@app.command()
+def score(
+    folder: Folder,
+    path: Shots,
+    out: Out,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Score other shots, without adding them to the archive."""
+    archive, settings = _archive(folder, master, config, changes)
+    typer.echo(f"Wrote {archive.score(path, out, settings=settings):,} rows to {out}.", err=True)
 
 
 @app.command()
@@ -123,7 +171,7 @@ def status(
 def export(
     folder: Folder,
     table: Annotated[str, Argument(help="scores, ranking, graph, labels, features or shots.")],
-    out: Annotated[str, Option(metavar="FILE", help="Its extension picks the format.")],
+    out: Out,
     format: Annotated[str | None, Option(help="parquet, csv or tsv.")] = None,
     top: Annotated[int, Option(min=0, help="Shots a concept in `ranking`. 0 means all.")] = 2000,
     master: Master = None,

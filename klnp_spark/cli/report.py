@@ -104,7 +104,7 @@ def _holdings(result: dict[str, Any]) -> None:
             f"{concept['negatives']:,}",
             "" if concept.get("validated_ap") is None else f"{concept['validated_ap']:.3f}",
             ", ".join(f"{shot['id']} ({shot['score']:.2f})" for shot in concept["top"][:_SHOWN])
-            or ("every shot is labelled" if concept["positives"] else "no positives: not ranked"),
+            or ("every shot is labelled" if "unreached" in concept else "no positives: not ranked"),
         )
         for name, concept in result["concepts"].items()
     ]

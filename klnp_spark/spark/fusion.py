@@ -46,6 +46,7 @@ def fuse(inbox: Inbox, known: Known, mix: Mix) -> Output:
     found, row = locate(np.arange(*mix.first[block : block + 2]), known.shot)
     labels, labelled = known.matrix[found][:, columns], np.zeros(score.shape, bool)
     labelled[row] = labels != UNKNOWN
+    reached |= pack_bits((known.matrix[:, columns] == UNKNOWN).all(axis=0)[None])  # by their names
     if mix.walks[0].clamped:
         score += group.base
         score = np.clip(score, 0, 1) if mix.prior_weight is None else squash(score)

@@ -13,8 +13,9 @@ from klnp_spark.core.arrays import spans
 from klnp_spark.core.keys import shot_of
 from klnp_spark.learn.prior import Term, predict
 from klnp_spark.spark.blocks import beside, readdress
-from klnp_spark.spark.ingest import first_numbers, view_kind
+from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
+from klnp_spark.spark.sorting import view_kind
 from klnp_spark.spark.system import Group, Share
 from klnp_spark.spark.task import Inbox, Output, scatter
 from klnp_spark.store.messages import Message, unpack
@@ -80,7 +81,7 @@ def send_guesses(
     blocks, shots, groups = job.blocks, job.stages["shots"], shares[-1].group.number + 1
     first, tasks = first_numbers(shots), np.arange(len(shots.info["sizes"]) * groups)
     by_block = tasks.reshape(-1, groups).tolist()
-    wanted = blocks.step(blocks.read(job.stages["weights"]), _ask, first=first)
+    wanted = blocks.step(blocks.read(job.stages["nodes"], "keys"), _ask, first=first)
     inputs = [readdress(beside(wanted), by_block), *([prior] if prior else [])]
     if earlier:
         before = len(earlier.stage.info["groups"])

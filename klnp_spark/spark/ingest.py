@@ -4,35 +4,31 @@ A shot's number is its place in that order, so nothing later depends on the orde
 partitioning of the input, and comparing two numbers compares two ids.
 """
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from klnp_spark.core.space import moments, pool
 from klnp_spark.errors import ArchiveError, InputError
-from klnp_spark.formats.columns import listing, one_chunk, read_ids
-from klnp_spark.formats.features import FeatureColumns, read_features
-from klnp_spark.spark.blocks import beside
+from klnp_spark.formats.columns import listing
+from klnp_spark.spark import sorting
+from klnp_spark.spark.blocks import Messages, Notes, beside
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.reading import Read
+from klnp_spark.spark.sorting import Edit, view_kind
 from klnp_spark.spark.sources import Source, Survey, check_same_views
-from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import PART_BYTES, Message, Rows, join
+from klnp_spark.store.messages import PART_BYTES
 from klnp_spark.store.stage import Stage, digest
 
 MAX_SHOTS = 2**31 - 1
+DRIFT = 0.25  # the share of its shots that may come and go before an archive is laid out afresh
 _IDS_PER_BLOCK = 256  # sampled to choose the cuts, which evens blocks out to about 6%
 _LEAST_ROW_BYTES = 256  # a block must also hold its shots' scores
 _NO_SHOTS: dict[str, Any] = {"views": {}, "count": 0, "content": "", "inputs": []}
 
 
-def ingest(job: Job, source: Source | None, held: Stage | None) -> Stage:
-    """The shots that the archive `held`, and those of `source` that are new."""
+def ingest(job: Job, source: Source | None, held: Stage | None, edit: Edit) -> Stage:
+    """The shots that the archive `held`, less those removed, and those of `source` that are new."""
     block_mb = job.settings.memory.block_mb
     if held and source and source.fingerprint in held.info["inputs"]:
         if not held.whole and held.info["inputs"] == [source.fingerprint]:
@@ -45,11 +41,20 @@ def ingest(job: Job, source: Source | None, held: Stage | None) -> Stage:
                 f"The archive is damaged: files of {held.folder} are missing or have changed. "
                 "Restore them from a backup or, if they came from one --input, give that again."
             )
-        if source is None and held.info["block_mb"] == block_mb:
+        if source is None and not edit.removing and held.info["block_mb"] == block_mb:
             job.stages["shots"] = held
             return held
-    made_from = [held and held.key, source and source.fingerprint, block_mb]
-    return job.stage("shots", made_from, partial(_build, job, source, held))
+    return merge_shots(job, source, held, edit)
+
+
+def merge_shots(job: Job, source: Source | None, held: Stage | None, edit: Edit) -> Stage:
+    made_from = [
+        held and held.key,
+        source and source.fingerprint,
+        job.settings.memory.block_mb,
+        edit,
+    ]
+    return job.stage("shots", made_from, partial(_build, job, source, held, edit))
 
 
 def first_numbers(shots: Stage) -> np.ndarray:
@@ -57,7 +62,9 @@ def first_numbers(shots: Stage) -> np.ndarray:
     return np.cumsum([0, *shots.info["sizes"]])
 
 
-def _build(job: Job, source: Source | None, held: Stage | None, folder: Location) -> dict[str, Any]:
+def _build(
+    job: Job, source: Source | None, held: Stage | None, edit: Edit, folder: Location
+) -> dict[str, Any]:
     before = held.info if held else _NO_SHOTS
     survey = source.survey() if source else Survey([], before["views"], 0, ())
     name = source.name if source else ""
@@ -71,45 +78,77 @@ def _build(job: Job, source: Source | None, held: Stage | None, folder: Location
     count = -(-(before["count"] + survey.rows) // block_rows)
     if before["count"] + survey.rows > 20_000:  # enough work to be worth sharing evenly
         count = -(-count // min(job.slots, 4)) * min(job.slots, 4)
-    blocks = job.blocks
+    blocks, kinds = job.blocks, list(map(view_kind, views))
     batch_rows = 4 * PART_BYTES // row_bytes + 1
     size = max(min(job.block_bytes, survey.rows * row_bytes // job.slots), 4 * PART_BYTES)
+    # The blocks stay as they are for as long as each has room for all the new shots.
+    keeping = (
+        "cuts" in before
+        and before["block_mb"] == job.settings.memory.block_mb
+        and max(before["sizes"]) + survey.rows <= (1 + 2 * DRIFT) * block_rows
+    )
     with blocks.splitting(size, batch_rows):
-        cuts = _choose_cuts(job, survey, held, count, size)
-        widths = {name: view["width"] for name, view in views.items()}
+        chosen = before["cuts"] if keeping else _choose_cuts(job, survey, held, count, size)
+        cuts, widths = np.array(chosen, object), {v: view["width"] for v, view in views.items()}
         hold = min(block_rows, count * (PART_BYTES // row_bytes + 1))
-        routed = []
+        routed: list[Messages] = []
         for shape, files in survey.groups:
             frame, read = shape.reader(blocks, files, size, batch_rows)
             checks = {"read": read, "columns": shape.columns, "widths": widths}
-            routed.append(blocks.source(frame, _route_new, cuts=cuts, hold=hold, **checks))
+            routed.append(blocks.source(frame, sorting.route_new, cuts=cuts, hold=hold, **checks))
         if held:
-            stored = blocks.read(held, "ids", *map(view_kind, views))
-            stored = blocks.deliver(stored, len(held.info["sizes"]))
-            routed.append(blocks.step(stored, _route_held, views=list(views), cuts=cuts))
+            stored: Messages = blocks.read(held, "ids", *kinds)
+            if not keeping:
+                whole = blocks.deliver(stored, len(before["sizes"]))
+                stored = blocks.step(whole, sorting.route_held, cuts=cuts)
+            routed.append(stored)
         delivered = blocks.deliver(beside(*routed), len(cuts) + 1)
-        _, notes = blocks.write(blocks.step(delivered, _sort, source=name), folder)
-    sizes = [0] * (len(cuts) + 1)
-    for block, size in notes["size"]:
-        sizes[block] = size
-    added = sum(sizes) - before["count"]
-    if held and added:
-        job.progress.notice(f"{added:,} shots were added to the archive's {before['count']:,}.")
-    if source and (others := sum(sizes) - sum(notes["given"])):
-        job.progress.notice(f"The archive keeps its {others:,} shots that are not in {name}.")
-    inputs = [*before["inputs"], source.fingerprint] if source else before["inputs"]
+        merged = blocks.step(delivered, sorting.merge, source=name, kinds=kinds, edit=edit)
+        notes = blocks.write(merged, folder)[1]
+    sizes, added, dropped = _account(job, notes, len(cuts) + 1, before["count"], name, edit)
+    # An input that was seen before a removal must be read again, as it may bring shots back.
+    inputs = [digest(before["inputs"], edit)] if dropped else before["inputs"]
+    inputs = [*inputs, source.fingerprint] if source else inputs
     return {
         "count": sum(sizes),
         "sizes": sizes,
+        "cuts": chosen,
         "views": views,
         "inputs": inputs,
-        "content": digest(before["content"], inputs) if added else before["content"],
+        "content": digest(before["content"], inputs) if added or dropped else before["content"],
         "block_mb": job.settings.memory.block_mb,
+        "turnover": before.get("turnover", 0) + added + dropped,
+        "edit": {"of": held.key, "added": added, "dropped": dropped} if held and keeping else None,
     }
 
 
-def view_kind(view: str) -> str:
-    return f"view:{view}"
+def _account(
+    job: Job, notes: Notes, blocks: int, before: int, source: str, edit: Edit
+) -> tuple[list[int], int, int]:
+    """Each block's size, and how many shots came and went."""
+    counts = np.zeros((blocks, 4), int)
+    for block, *numbers in notes["block"]:
+        counts[block] = numbers
+    total, given, added, dropped = counts.sum(axis=0).tolist()
+    if unknown := sorted(set(edit.removing).difference(*notes["matched"])):
+        raise InputError(
+            f"The archive has no shot or source {listing(unknown)}. Nothing was removed."
+        )
+    if not total:
+        raise InputError("That would remove every shot. Delete the archive's folder instead.")
+    replaced = 0 if edit.removing else dropped
+    remarks = {
+        f"{added - replaced:,} shots were added to the archive's {before:,}.": added > replaced,
+        f"{replaced:,} shots have new features.": replaced,
+        f"{dropped:,} shots were removed. Their labels are kept, unused.": dropped > replaced,
+        f"The archive keeps its {total - given:,} shots that are not in {source}.": 0
+        < given
+        < total,
+    }
+    for remark, applies in remarks.items():
+        if applies and before:
+            job.progress.notice(remark)
+    return counts[:, 0].tolist(), added, dropped
 
 
 def _agree(held: dict[str, dict], new: dict[str, dict], source: str) -> dict[str, dict]:
@@ -122,97 +161,19 @@ def _agree(held: dict[str, dict], new: dict[str, dict], source: str) -> dict[str
     }
 
 
-def _choose_cuts(job: Job, survey: Survey, held: Stage | None, count: int, size: int) -> np.ndarray:
+def _choose_cuts(job: Job, survey: Survey, held: Stage | None, count: int, size: int) -> list[str]:
     """The first id of each block but the first, from a sample of the ids."""
     if count == 1:
-        return np.array([], object)
+        return []
     blocks = job.blocks
     share = _IDS_PER_BLOCK * count / (survey.rows + (held.info["count"] if held else 0))
     sampled = []
     for shape, files in survey.groups:
         frame, read = shape.reader(blocks, files, size, 2**16, ids_only=True)
-        sampled.append(
-            blocks.source(frame, _sample_new, read=read, id_=shape.columns.id, share=share)
-        )
+        arguments = {"read": read, "id_": shape.columns.id, "share": share}
+        sampled.append(blocks.source(frame, sorting.sample_new, **arguments))
     if held:
-        sampled.append(blocks.step(blocks.read(held, "ids"), _sample_held, share=share))
+        sampled.append(blocks.step(blocks.read(held, "ids"), sorting.sample_held, share=share))
     ids = sorted({id_ for part in blocks.run(beside(*sampled))["ids"] for id_ in part})
     places = {len(ids) * block // count for block in range(1, count)} - {0}
-    return np.array([ids[place] for place in sorted(places)], object)
-
-
-def _sample(ids: pa.Array, share: float, rng: np.random.Generator) -> Note:
-    return Note("ids", ids.filter(rng.random(len(ids)) < share).to_pylist())
-
-
-def _sample_new(batches: Iterator[pa.RecordBatch], read: Read, id_: str, share: float) -> Output:
-    rng = np.random.default_rng(0)
-    for table, file in read(batches):
-        yield _sample(read_ids(one_chunk(table[id_]), file), share, rng)
-
-
-def _sample_held(inbox: Inbox, share: float) -> Output:
-    yield _sample(inbox.gather("ids")["ids"]["id"], share, np.random.default_rng(0))
-
-
-def _route(rows: Rows, cuts: np.ndarray, held: bool) -> Output:
-    ids = rows["id"].to_numpy(zero_copy_only=False)
-    blocks = np.searchsorted(cuts, ids, side="right")
-    yield from scatter("rows", blocks, rows | {"held": np.full(len(ids), held)})
-
-
-def _route_new(
-    batches: Iterator[pa.RecordBatch],
-    read: Read,
-    columns: FeatureColumns,
-    widths: dict[str, int],
-    cuts: np.ndarray,
-    hold: int,
-) -> Output:
-    """Check each batch, and hold rows back until they fill a message to each block."""
-    waiting: list[Rows] = []
-    for table, file in read(batches):
-        ids, matrices = read_features(table, columns, file, widths)
-        waiting.append({"id": ids} | {view_kind(view): matrices[view] for view in widths})
-        if sum(len(rows["id"]) for rows in waiting) >= hold:
-            yield from _route(join(waiting), cuts, held=False)
-            waiting = []
-    if waiting:
-        yield from _route(join(waiting), cuts, held=False)
-
-
-def _route_held(inbox: Inbox, views: list[str], cuts: np.ndarray) -> Output:
-    stored = inbox.gather("ids", *map(view_kind, views))
-    rows = {view_kind(view): stored[view_kind(view)]["point"] for view in views}
-    yield from _route(stored["ids"] | rows, cuts, held=True)
-
-
-def _sort(inbox: Inbox, source: str) -> Output:
-    rows = inbox.gather("rows")["rows"]
-    ids, held = rows.pop("id"), rows.pop("held")
-    keys = pa.table({"id": ids, "new": ~held})
-    order = pc.sort_indices(keys, [("id", "ascending"), ("new", "ascending")]).to_numpy()
-    ids = ids.take(order)
-    again = np.flatnonzero(pc.equal(ids[:-1], ids[1:]).to_numpy(zero_copy_only=False))
-    first, second = order[again], order[again + 1]
-    if (repeated := ~held[first]).any():
-        id_ = ids[again[repeated.argmax()]].as_py()
-        raise InputError(f"{source}: id {id_!r} is repeated. Give each shot one row.")
-    for kind, points in rows.items():
-        # Text that was exported from float32 does not read back to the same float64.
-        differs = (points[first].astype(np.float32) != points[second].astype(np.float32)).any(
-            axis=1
-        )
-        if differs.any():
-            raise InputError(
-                f"{source}: id {ids[again[differs.argmax()]].as_py()!r} is in the archive with "
-                f"other values in view {kind.partition(':')[2]!r}. New features need a new archive."
-            )
-    kept = np.delete(np.arange(len(ids)), again + 1)
-    yield Note("given", int(np.count_nonzero(~held)))
-    yield Note("size", (inbox.block, len(kept)))
-    yield Message(inbox.block, "ids", {"id": ids.take(kept)})
-    for kind in list(rows):
-        points = rows.pop(kind)[order[kept]]
-        yield Message(inbox.block, kind, {"point": points})
-        yield Message(inbox.block, f"moments:{kind}", pool([moments(points)]))
+    return [ids[place] for place in sorted(places)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from klnp_spark.learn.names import Namer
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Blocks, Notes, Work
@@ -29,6 +30,7 @@ class Job:
         self._session = session
         self.writer, self.settings, self.progress = writer, settings, progress
         self.stages: dict[str, Stage] = {}
+        self.namer: Namer | None = None  # set if concepts can be ranked by name
         self.reused: list[str] = []
         self._scratch: list[Location] = []
         self._views: dict[str, list[View]] = {}

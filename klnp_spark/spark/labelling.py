@@ -54,7 +54,7 @@ class Labels:
     def __init__(self, job: Job, table: LabelTable) -> None:
         self._job, self._table = job, table
         self._known: Known | None = None
-        self.concepts = table.concepts if table.count else ()
+        self.concepts = table.concepts if table.count or job.namer else ()
         content = hashlib.sha256(table.matrix.tobytes())
         content.update(json.dumps(table.ids.to_pylist()).encode())
         self.key = digest(table.concepts, content.hexdigest())

@@ -23,10 +23,11 @@ from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View
 from klnp_spark.spark.recall import make_yardsticks
 from klnp_spark.spark.searching import Plan
+from klnp_spark.spark.update import mend_neighbours
 from klnp_spark.spark.weights import hold_nodes, rule_of
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Rows, join
-from klnp_spark.store.stage import Stage
+from klnp_spark.store.stage import Stage, digest
 
 _EXACT_BELOW = 20_000  # nodes; exact search is then quicker than measuring a recall
 _PRUNED_SHARE = 0.2  # of the cells, about what a row visits in exact search
@@ -35,14 +36,14 @@ _WAVE_BLOCKS, _WAVE_BYTES = 8, 128 * 2**20  # a worker keeps every broadcast tha
 
 
 def find_neighbours(job: Job) -> Stage:
-    return job.stage("neighbours", neighbours_made_from(job), partial(_build, job))
+    return job.stage("neighbours", _made_from(job, job.stages["nodes"]), partial(_build, job))
 
 
-def neighbours_made_from(job: Job) -> list[Any]:
+def _made_from(job: Job, nodes: Stage) -> list[Any]:
     graph, rule = job.settings.graph, rule_of(job.settings)
     kernel = [rule.kind, rule.gamma, rule.degree, rule.coef0] if rule.kind in DOT_KERNELS else []
     return [
-        job.stages["nodes"].identity,
+        nodes.identity,
         graph.k,
         graph.search,
         graph.recall,
@@ -65,6 +66,8 @@ def _build(job: Job, folder: Location) -> dict[str, Any]:
         )
         for count, view, info in zip(counts, views, cells.info["views"].values(), strict=True)
     ]
+    if _worth_mending(job, plans):
+        return mend_neighbours(job, plans, folder)
     least = {"auto": _EXACT_BELOW, "approximate": 2, "exact": np.inf}[graph.search]
     held = hold_nodes(job)
     wanted = {at: plan for at, plan in enumerate(plans) if counts[at] >= least}
@@ -96,6 +99,24 @@ def _build(job: Job, folder: Location) -> dict[str, Any]:
             for at, (view, plan) in enumerate(zip(views, plans, strict=True))
         }
     }
+
+
+def _worth_mending(job: Job, plans: list[Plan]) -> bool:
+    """Whether the published lists are of nearly the same shots, in the same cells."""
+    before, shots = job.writer.manifest.stages, job.stages["shots"].info
+    edit = shots.get("edit")
+    return bool(
+        edit
+        and before["shots"].key == edit["of"]
+        and before["cells"].identity == job.stages["cells"].identity
+        and before["neighbours"].key == digest("neighbours", _made_from(job, before["nodes"]))
+        and [plan.k for plan in plans]
+        == [v["k"] for v in before["neighbours"].info["views"].values()]
+        and all(plan.k for plan in plans)
+        and edit["added"] + edit["dropped"] * job.settings.graph.k < shots["count"] / 2
+        and before["nodes"].whole
+        and before["neighbours"].whole
+    )
 
 
 def _search(

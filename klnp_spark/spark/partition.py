@@ -11,18 +11,20 @@ from klnp_spark.core.copies import find_leaders, typical_distance
 from klnp_spark.core.keys import CELL_BITS, cell_of, make_keys, rows_of, shot_of
 from klnp_spark.core.space import fit_space, pool
 from klnp_spark.settings import Settings
-from klnp_spark.spark.ingest import first_numbers, view_kind
+from klnp_spark.spark.ingest import DRIFT, first_numbers
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.layout import View, cell_rows, view_of
+from klnp_spark.spark.layout import View, cell_rows, read_views, view_of
+from klnp_spark.spark.sorting import view_kind
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, Rows, join, take
-from klnp_spark.store.stage import Stage
+from klnp_spark.store.stage import Stage, digest
 
 _CELL_ROWS = 160  # smaller cells need fewer distances, and make for less efficient products
 _SAMPLE_PER_CELL, _LEAST_PER_CELL = 16, 6
 _SAMPLE_VALUES = 2**26  # past this the sample stops growing, and cells grow instead
 _WORTH_A_CORE = 50_000  # rows; sharing out fewer costs more in shuffles than it gains
+_SCALE_SLACK = 0.05  # how far a large archive's columns may be from standard before it is rescaled
 QUERIES = 1000  # nodes on which recall is measured
 
 
@@ -35,12 +37,37 @@ class _Plan(NamedTuple):
 
 def partition(job: Job, shots: Stage, names: list[str]) -> None:
     settings = job.settings
-    made_from = [
-        shots.info["content"], names, settings.features.scale, settings.graph.copy_radius,
-        settings.memory.block_mb, _list_bytes(settings),
-    ]  # fmt: skip
-    cells = job.stage("cells", made_from, partial(_build_cells, job, shots, names))
-    job.stage("nodes", cells.identity, partial(_build_nodes, job, shots, cells))
+    layout = [names, settings.features.scale, settings.graph.copy_radius, settings.memory.block_mb]
+    layout.append(_list_bytes(settings))
+    before = job.writer.manifest.stages.get("cells")
+    if before and before.info.get("layout") == digest(layout) and _still_fits(job, before, shots):
+        job.stages["cells"] = cells = before
+        job.reused.append("cells")
+    else:
+        build = partial(_build_cells, job, shots, names, digest(layout))
+        cells = job.stage("cells", [shots.info["content"], layout], build)
+    made_from = [cells.identity, shots.info["content"]]
+    job.stage("nodes", made_from, partial(_build_nodes, job, shots, cells))
+
+
+def _still_fits(job: Job, cells: Stage, shots: Stage) -> bool:
+    """Whether cells that were made for other shots, and their scaling, will do for these."""
+    info = cells.info
+    if not cells.whole or shots.info.get("turnover", 0) - info["turnover"] > DRIFT * info["shots"]:
+        return False
+    if job.writer.manifest.stages["shots"].info["content"] == shots.info["content"]:
+        return True
+    for view in read_views(cells):
+        kind = f"moments:{view_kind(view.name)}"
+        old, new = (
+            view.cells.space,
+            fit_space(pool([shots.rows(kind)]), job.settings.features.scale),
+        )
+        slack = _SCALE_SLACK if shots.info["count"] > _WORTH_A_CORE else 0
+        same = np.allclose(old.scale / old.unit, new.scale / new.unit, slack, 0)
+        if not (same and old.standardised == new.standardised and 0.2 < old.unit / new.unit < 5):
+            return False
+    return True
 
 
 def is_query(key: np.ndarray, share: float) -> np.ndarray:
@@ -52,7 +79,9 @@ def _list_bytes(settings: Settings) -> int:
     return 16 * max(32, 1 << (settings.graph.k - 1).bit_length())
 
 
-def _build_cells(job: Job, shots: Stage, names: list[str], folder: Location) -> dict[str, Any]:
+def _build_cells(
+    job: Job, shots: Stage, names: list[str], layout: str, folder: Location
+) -> dict[str, Any]:
     count, plans = shots.info["count"], []
     for name in names:
         view = shots.info["views"][name]
@@ -69,7 +98,13 @@ def _build_cells(job: Job, shots: Stage, names: list[str], folder: Location) -> 
     trained = blocks.step(
         blocks.deliver(sampled, len(plans)), _train, plans=plans, settings=job.settings
     )
-    return {"views": dict(blocks.write(trained, folder)[1]["view"])}
+    views = dict(blocks.write(trained, folder)[1]["view"])
+    return {
+        "views": views,
+        "layout": layout,
+        "shots": count,
+        "turnover": shots.info.get("turnover", 0),
+    }
 
 
 def _sample(inbox: Inbox, plans: list[_Plan], first: np.ndarray) -> Output:
@@ -157,6 +192,7 @@ def _settle(inbox: Inbox, views: list[View], shares: list[float]) -> Output:
     kept = np.flatnonzero(leads)
     nodes = take(nodes, kept[np.argsort(cell_of(key[kept]), kind="stable")])
     yield Note("size", (inbox.block, len(kept)))
+    yield Message(inbox.block, "keys", {"key": nodes["key"]})
     yield Message(inbox.block, "nodes", nodes)
     yield Message(inbox.block, "copies", join(copies))
     yield Message(at, "queries", take(nodes, np.flatnonzero(is_query(nodes["key"], shares[at]))))

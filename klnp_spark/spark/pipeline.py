@@ -1,21 +1,26 @@
 """The whole job: each stage in turn, made only if it is missing or out of date."""
 
+import numpy as np
+
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.formats.columns import listing
-from klnp_spark.labels import LabelTable
+from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.spark.ingest import ingest
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Labels
 from klnp_spark.spark.neighbours import find_neighbours
 from klnp_spark.spark.partition import partition
 from klnp_spark.spark.scoring import Scoring
+from klnp_spark.spark.sorting import Edit
 from klnp_spark.spark.sources import Source
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.stage import Stage
 
 
-def annotate(job: Job, source: Source | None, given: LabelTable, given_in: str) -> Manifest:
+def annotate(
+    job: Job, source: Source | None, given: LabelTable, given_in: str, edit: Edit
+) -> Manifest:
     """Take in `source` and the labels `given`, bring the scores up to date, and publish.
 
     All that can refuse the input comes before the graph, which is the slow part.
@@ -28,20 +33,16 @@ def annotate(job: Job, source: Source | None, given: LabelTable, given_in: str) 
     logged = log.read(entries)
     news, corrected = logged.changes(given)
     labels = logged.overlay(news) if entries else news
-    chosen = labels.select(settings.concepts) if settings.concepts else labels
+    chosen = choose_labels(job, labels)
     if left_out := sorted(set(news.concepts) - set(chosen.concepts)):
         job.progress.notice(
             f"The labels for {listing(left_out)} are kept but not used. --concepts '' ranks all."
         )
-    shots = ingest(job, source, held)
-    views = _choose_views(shots, settings.views)
+    _choose_views(ingest(job, source, held, edit), settings.views)
     used = Labels(job, chosen)
     if given.count and (news.count or "scores" not in writer.manifest.stages):
         used.check(news, given_in)
-    partition(job, shots, views)
-    find_neighbours(job)
-    scoring = Scoring(job, used)
-    scoring.weigh()
+    scoring, views = build_graph(job, used)
     if used.concepts:
         _report(job, scoring.score(views))
     else:
@@ -53,6 +54,25 @@ def annotate(job: Job, source: Source | None, given: LabelTable, given_in: str) 
         job.progress.notice(f"{given_in} corrects {corrected:,} of the archive's labels.")
     summary = {"labels": labels.count, "seconds": job.progress.seconds}
     return writer.publish(Manifest(0, settings.flat(), job.stages, entries, summary))
+
+
+def choose_labels(job: Job, labels: LabelTable) -> LabelTable:
+    """The labels of the concepts to rank. With a text-image view, a concept needs only a name."""
+    concepts = job.settings.concepts
+    if job.namer and concepts:
+        unknown = np.full((0, len(named := tuple(sorted(set(concepts))))), UNKNOWN, np.int8)
+        labels = labels.overlay(LabelTable(labels.ids[:0], named, unknown))
+    return labels.select(concepts) if concepts else labels
+
+
+def build_graph(job: Job, labels: Labels) -> tuple[Scoring, list[str]]:
+    """Every stage from the job's shots to W. Also the names of the views that it has."""
+    views = _choose_views(job.stages["shots"], job.settings.views)
+    partition(job, job.stages["shots"], views)
+    find_neighbours(job)
+    scoring = Scoring(job, labels)
+    scoring.weigh()
+    return scoring, views
 
 
 def _choose_views(shots: Stage, names: tuple[str, ...]) -> list[str]:
@@ -69,7 +89,7 @@ def _report(job: Job, scores: Stage) -> None:
     concepts = scores.info["concepts"]
     remarks = {
         "No shot is labelled positive for {}, so there is no ranking.": [
-            name for name, concept in concepts.items() if not concept["positives"]
+            name for name, concept in concepts.items() if "top" not in concept
         ],
         "For {}, shots are ranked by nearness to the positives. More labels, of both kinds, will "
         "do better.": [name for name, concept in concepts.items() if concept.get("seeded")],

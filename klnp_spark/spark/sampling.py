@@ -7,10 +7,11 @@ import pyarrow.compute as pc
 
 from klnp_spark.learn.pilot import Pilot, Points
 from klnp_spark.learn.sample import Draw, draw
-from klnp_spark.spark.ingest import first_numbers, view_kind
+from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Known
 from klnp_spark.spark.layout import View
+from klnp_spark.spark.sorting import view_kind
 from klnp_spark.spark.task import Inbox, Output
 from klnp_spark.store.messages import Message, join, take
 

@@ -1,12 +1,13 @@
 """From the graph's neighbours to scores, by the archive's method."""
 
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from klnp_spark.learn import auto
+from klnp_spark.learn.names import Namer, name_term
 from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
 from klnp_spark.learn.recipe import Recipe
 from klnp_spark.spark.job import Job
@@ -31,27 +32,32 @@ class Scoring:
 
     def score(self, views: list[str]) -> Stage:
         job, settings = self._job, self._job.settings
-        weights = job.stages["weights"]
+        weights, namer = job.stages["weights"], self._namer(views)
         made_from = [
             weights.identity, job.stages["shots"].key, self._labels.key, views, settings.method,
             settings.propagation.model_dump(), settings.fusion, settings.features.scale,
-            [setup.alpha for setup in self._setups.values()],
+            [setup.alpha for setup in self._setups.values()], namer and namer.key,
         ]  # fmt: skip
         job.keep("links", weights.identity)
         recipe = None
-        if not job.has("scores", made_from) and len(self._ranked):
+        if not job.has("scores", made_from) and self._rankable(views)[0]:
             recipe = self._recipe(views)
             if "links" not in job.stages and any(walk.symmetric for walk in recipe.walks):
                 find_links(job, weights)
-        return job.stage("scores", made_from, lambda folder: self._build(recipe, folder))
+        return job.stage("scores", made_from, partial(self._build, views, recipe))
 
-    @cached_property
-    def _ranked(self) -> np.ndarray:
-        return np.flatnonzero((self._labels.known.matrix == 1).any(axis=0))
+    def _namer(self, views: list[str]) -> Namer | None:
+        namer = self._job.namer
+        return (
+            namer if namer and namer.view in views and self._job.settings.method == "auto" else None
+        )
 
-    @cached_property
-    def _known(self) -> Known:
-        return replace(self._labels.known, matrix=self._labels.known.matrix[:, self._ranked])
+    def _rankable(self, views: list[str]) -> tuple[list[str], Known]:
+        """The concepts that have a positive, or a name that the views understand."""
+        known = self._labels.known
+        ranked = np.flatnonzero((known.matrix == 1).any(axis=0) | bool(self._namer(views)))
+        names = [self._labels.concepts[at] for at in ranked]
+        return names, replace(known, matrix=known.matrix[:, ranked])
 
     @cached_property
     def _setups(self) -> dict[str, Setup]:
@@ -75,7 +81,7 @@ class Scoring:
         return {name: setup(**v) for name, v in job.stage("tuning", made_from, build).info.items()}
 
     def _sample(self, names: list[str]) -> Sample:
-        job, known = self._job, self._known
+        job, known = self._job, self._rankable(names)[1]
         if tuple(names) not in self._samples:
             views = [view for view in job.views if view.name in names]
             with job.working("sample"):
@@ -84,24 +90,27 @@ class Scoring:
         return self._samples[tuple(names)]
 
     def _recipe(self, views: list[str]) -> Recipe:
-        settings = self._job.settings
+        settings, concepts = self._job.settings, self._rankable(views)[0]
         setups = {view: self._setups[view] for view in views}
         if settings.method != "auto" and (len(views) == 1 or settings.fusion == "equal"):
-            return equal_fusion(setups, len(self._ranked))
+            return equal_fusion(setups, len(concepts))
         drawn, points, pilot = self._sample(views)
         self._samples.clear()
         with self._job.progress.stage("choices"):
             if settings.method != "auto":
                 return learnt_fusion(pilot, setups)
             rules = {view: setup.rule for view, setup in setups.items()}
-            return auto.choose(pilot, drawn, points, rules, settings.features.scale)
+            names = None
+            if namer := self._namer(views):
+                names = name_term(namer.view, pilot.points[namer.view], namer.vectors(concepts))
+            return auto.choose(pilot, drawn, points, rules, settings.features.scale, names)
 
-    def _build(self, recipe: Recipe | None, folder: Location) -> dict[str, Any]:
+    def _build(self, views: list[str], recipe: Recipe | None, folder: Location) -> dict[str, Any]:
         concepts, matrix = self._labels.concepts, self._labels.known.matrix
         info: dict[str, Any] = {"groups": [], "concepts": {}, "rounds": 0, "blocks": {}}
         if recipe:
-            names = [concepts[at] for at in self._ranked]
-            info = propagate(self._job, self._known, names, recipe, folder)
+            names, known = self._rankable(views)
+            info = propagate(self._job, known, names, recipe, folder)
         counts = zip(concepts, *((matrix == y).sum(axis=0).tolist() for y in (1, 0)), strict=True)
         info["concepts"] = {
             name: {"positives": yes, "negatives": no} | info["concepts"].get(name, {})

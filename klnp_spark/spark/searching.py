@@ -51,22 +51,22 @@ def search_home(inbox: Inbox, views: list[View], plans: list[Plan], alone: bool)
     if probes is not None:
         yield Message(inbox.block, "probes", {"probes": probes})
         yield Note(
-            "guests", {block: len(rows) for block, rows in _visits(view, inbox.block, probes)}
+            "guests", {block: len(rows) for block, rows in visits(view, inbox.block, probes)}
         )
 
 
-def _visits(view: View, home: int, probes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def visits(view: View, home: int, probes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each other block, with the rows that probe a cell in it."""
     row, rank = np.nonzero(view.block[probes] != home)
-    for block, visits in groups(view.block[probes[row, rank]]):
-        yield block, np.unique(row[visits])
+    for block, chosen in groups(view.block[probes[row, rank]]):
+        yield block, np.unique(row[chosen])
 
 
 def send_guests(inbox: Inbox, views: list[View], hosts: list[int]) -> Output:
     view, held = view_of(views, inbox.block)[1], inbox.gather()
     if "probes" in held:
         guests = held["nodes"] | held["radius"] | held["probes"]
-        for block, rows in _visits(view, inbox.block, guests["probes"]):
+        for block, rows in visits(view, inbox.block, guests["probes"]):
             if block in hosts:
                 yield Message(block, "guests", take(guests, rows) | {"row": rows})
 
@@ -76,7 +76,7 @@ def host(
 ) -> Output:
     """Search the block for guests from others, a batch at a time."""
     (at, view), held = view_of(views, inbox.block), inbox.gather("nodes", "radius")
-    if not held:
+    if "nodes" not in held:
         return
     own = as_nodes(held["nodes"] | held["radius"])
     size = len(own.key)
@@ -119,6 +119,11 @@ def _finish(block: int, at: int, plan: Plan, keys: np.ndarray, found: Iterator[F
     nearest = Nearest(len(keys), max(plan.k, 1))
     for candidates in found:
         nearest.offer(candidates)
-    rows = {"key": keys, "neighbour": nearest.key, "radius": nearest.distance[:, -1]}
-    yield Message(block, "neighbours", rows)
-    yield Note("sample", (at, take(rows, np.flatnonzero(is_query(keys, plan.query_share)))))
+    yield from store_lists(block, keys, nearest)
+    rows = np.flatnonzero(is_query(keys, plan.query_share))
+    yield Note("sample", (at, {"key": keys[rows], "neighbour": nearest.key[rows]}))
+
+
+def store_lists(block: int, keys: np.ndarray, nearest: Nearest) -> Output:
+    yield Message(block, "neighbours", {"key": keys, "neighbour": nearest.key})
+    yield Message(block, "distances", {"distance": nearest.distance})

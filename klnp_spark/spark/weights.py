@@ -21,10 +21,11 @@ from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Notes, beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
+from klnp_spark.spark.renumbering import Renumbering, read_renumbering
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, Rows, join, take
-from klnp_spark.store.stage import Stage
+from klnp_spark.store.stage import Stage, digest
 
 _NEGLIGIBLE = 1e-12
 
@@ -37,8 +38,12 @@ def rule_of(settings: Settings) -> Rule:
 
 
 def find_weights(job: Job, rules: dict[str, Rule]) -> Stage:
-    made_from = [job.stages["neighbours"].identity, [asdict(rule) for rule in rules.values()]]
+    made_from = _made_from(job.stages["neighbours"].identity, rules)
     return job.stage("weights", made_from, partial(_build, job, rules))
+
+
+def _made_from(neighbours: str, rules: dict[str, Rule]) -> list[Any]:
+    return [neighbours, [asdict(rule) for rule in rules.values()]]
 
 
 def hold_nodes(job: Job) -> DataFrame:
@@ -65,16 +70,23 @@ def count_edges(views: list[View], notes: Notes) -> dict[str, list[int]]:
 def _build(job: Job, rules: dict[str, Rule], folder: Location) -> dict[str, Any]:
     blocks, views = job.blocks, job.views
     shared, count = blocks.share(views), views[-1].blocks.stop
-    held, lists = hold_nodes(job), blocks.read(job.stages["neighbours"])
+    neighbours, before = job.stages["neighbours"], job.writer.manifest.stages
+    held, lists, change = hold_nodes(job), blocks.read(neighbours, "neighbours"), None
+    kept: list[DataFrame] = []
+    mended = digest("weights", _made_from(neighbours.info.get("mended", {}).get("from"), rules))
+    if (old := before.get("weights")) and old.key == mended and old.whole:
+        lists, kept = blocks.read(neighbours, "neighbours", "changed"), [blocks.read(old)]
+        change = blocks.share(read_renumbering(job.stages["shots"], before["shots"]))
     if count == len(views):
-        inputs = blocks.deliver(beside(held, lists), count)
+        inputs = blocks.deliver(beside(held, lists, *kept), count)
     else:
         wanted = blocks.deliver(blocks.step(lists, _ask, views=shared), count)
         halo = blocks.deliver(blocks.step(beside(held, wanted), _answer), count, by_turn=True)
-        inputs = beside(held, blocks.deliver(lists, count), halo)
-    solved = blocks.pandas_step(inputs, _solve, views=shared, rules=rules)
+        inputs = beside(held, blocks.deliver(beside(lists, *kept), count), halo)
+    solved = blocks.pandas_step(inputs, _solve, views=shared, rules=rules, change=change)
     notes = blocks.write(solved, folder)[1]
-    return {"edges": count_edges(views, notes), "osqp_rows": sum(notes["rescued"])}
+    counts = {"solved_rows": sum(notes["solved"]), "osqp_rows": sum(notes["rescued"])}
+    return {"edges": count_edges(views, notes)} | counts
 
 
 def _turns(
@@ -91,8 +103,16 @@ def _turns(
     yield from _turns(view, block, neighbour, slice(middle, rows.stop))
 
 
+def _to_solve(held: dict[str, Rows]) -> np.ndarray:
+    """The neighbours of each row that needs weights, and −1 for the others."""
+    neighbour = held.pop("neighbours")["neighbour"]
+    if "changed" in held:
+        neighbour[~held["changed"]["changed"]] = -1
+    return neighbour
+
+
 def _ask(inbox: Inbox, views: list[View]) -> Output:
-    view, neighbour = view_of(views, inbox.block)[1], inbox.gather()["neighbours"]["neighbour"]
+    view, neighbour = view_of(views, inbox.block)[1], _to_solve(inbox.gather())
     for turn, (_, halo) in enumerate(
         _turns(view, inbox.block, neighbour, slice(0, len(neighbour)))
     ):
@@ -107,9 +127,14 @@ def _answer(inbox: Inbox) -> Output:
         yield Message(record.origin, "halo", rows, record.turn)
 
 
-def _solve(inbox: Inbox, views: list[View], rules: dict[str, Rule]) -> Output:
-    view, held = view_of(views, inbox.block)[1], inbox.gather("nodes", "neighbours")
-    nodes, neighbour = held["nodes"], held["neighbours"]["neighbour"]
+def _solve(
+    inbox: Inbox, views: list[View], rules: dict[str, Rule], change: Renumbering | None
+) -> Output:
+    view = view_of(views, inbox.block)[1]
+    held = inbox.gather("nodes", "neighbours", "changed", "weights")
+    if "nodes" not in held:
+        return
+    nodes, neighbour = held.pop("nodes"), _to_solve(held)
     rule = rules[view.name]
     weight = np.zeros(neighbour.shape, np.float32)
     for turn, (rows, _) in enumerate(_turns(view, inbox.block, neighbour, slice(0, len(weight)))):
@@ -124,7 +149,21 @@ def _solve(inbox: Inbox, views: list[View], rules: dict[str, Rule]) -> Output:
             yield Note("rescued", rescued)
     kept = weight > _NEGLIGIBLE
     offsets = np.cumulative_sum(kept.sum(axis=1), dtype=np.int32, include_initial=True)
-    yield Message(
-        inbox.block, "weights", weight_rows(nodes["key"], offsets, neighbour[kept], weight[kept])
-    )
-    yield Note("edges", (inbox.block, int(kept.sum())))
+    solved = weight_rows(nodes["key"], offsets, neighbour[kept], weight[kept])
+    if change and "weights" in held:
+        solved = _with_unchanged(solved, held["changed"]["changed"], held["weights"], change)
+    yield Message(inbox.block, "weights", solved)
+    yield Note("solved", int((neighbour[:, 0] >= 0).sum()))
+    yield Note("edges", (inbox.block, len(solved["weight"].flatten())))
+
+
+def _with_unchanged(solved: Rows, changed: np.ndarray, old: Rows, change: Renumbering) -> Rows:
+    offsets, read = old["neighbour"].offsets, change.keys(old["neighbour"].values.to_numpy())
+    old = old | {
+        "key": change.keys(old["key"]),
+        "neighbour": pa.ListArray.from_arrays(offsets, read),
+    }
+    alive = np.flatnonzero(old["key"] >= 0)
+    row = np.arange(len(changed))
+    row[~changed] = len(changed) + alive[rows_of(old["key"][alive], solved["key"][~changed])]
+    return take(join([solved, old]), row)

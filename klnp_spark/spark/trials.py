@@ -1,0 +1,66 @@
+"""Runs that publish nothing: comparing the methods, and scoring shots without adding them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from klnp_spark.errors import InputError
+from klnp_spark.labels import LabelTable
+from klnp_spark.spark.ingest import merge_shots
+from klnp_spark.spark.job import Job
+from klnp_spark.spark.labelling import Labels
+from klnp_spark.spark.pipeline import build_graph, choose_labels
+from klnp_spark.spark.sorting import Edit
+from klnp_spark.spark.sources import Source
+from klnp_spark.store.label_log import LabelLog
+from klnp_spark.store.manifest import Manifest
+from klnp_spark.store.messages import unpack
+from klnp_spark.tables import Stream, Tables
+
+FUSION = "fusion"
+
+
+def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str, Tables]]:
+    """The scores of each method, on each view and on their fusion. Methods share one search."""
+    job.stages["shots"], given = job.writer.manifest.stages["shots"], job.settings
+    labels = _labels(job)
+    for method in methods:
+        job.settings = given.updated({"method": method})
+        scoring, names = build_graph(job, labels)
+        choices = [(name, [name]) for name in names] + [(FUSION, names)] * (len(names) > 1)
+        for name, views in choices:
+            job.progress.detail(f"{method}, {name}")
+            scoring.score(views)
+            yield method, name, _tables(job)
+
+
+def score_new(job: Job, source: Source) -> Stream:
+    """The `scores` table that the shots of `source` would have if they were added."""
+    shots = merge_shots(job, source, job.writer.manifest.stages["shots"], Edit())
+    scoring, views = build_graph(job, _labels(job))
+    scoring.score(views)
+    ids = pa.concat_arrays(
+        [
+            unpack(r for r in records if r.kind == "ids")["id"].take(
+                unpack(r for r in records if r.kind == "given")["row"].astype(np.int64)
+            )
+            for records in shots.parts("ids", "given")
+        ]
+    )
+    schema, batches = _tables(job).stream("scores")
+    return schema, (batch.filter(pc.is_in(batch["id"], ids)) for batch in batches)
+
+
+def _labels(job: Job) -> Labels:
+    log = LabelLog(job.writer.root)
+    logged: LabelTable = log.read(log.entries(job.writer.manifest.label_entries))
+    labels = Labels(job, choose_labels(job, logged))
+    if not labels.concepts:
+        raise InputError(f"{job.writer.root} has no labels yet. Give some to `klnp annotate`.")
+    return labels
+
+
+def _tables(job: Job) -> Tables:
+    return Tables(job.writer.root, Manifest(0, job.settings.flat(), dict(job.stages)))
