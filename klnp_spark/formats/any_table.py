@@ -1,5 +1,6 @@
 """A table file of any format as an Arrow table, without its vectors: what labels are read from."""
 
+import re
 from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
@@ -11,9 +12,9 @@ from klnp_spark.errors import InputError
 from klnp_spark.formats.arff import ArffLayout
 from klnp_spark.formats.arff_header import read_header
 from klnp_spark.formats.arrays import Arrays
-from klnp_spark.formats.cells import unguard
+from klnp_spark.formats.cells import NUMBER, unguard
 from klnp_spark.formats.columns import find_column, is_list, plain_name
-from klnp_spark.formats.csv_header import HEAD_BYTES, find_header, whole_lines
+from klnp_spark.formats.csv_header import HEAD_BYTES, MAX_TITLE_LINES, find_header, whole_lines
 from klnp_spark.formats.csv_rows import read_rows
 from klnp_spark.formats.features import is_vector, may_be_feature
 from klnp_spark.formats.files import File, kind_of, read_start, reading
@@ -53,7 +54,7 @@ def read_table(file: File, keys: Collection[str] = ("id",), room: int = MAX_ROWS
             )
         if kind == "sheet":
             stream = sheet_as_csv(stream, source, keys)
-        elif looks_like_qrels(read_start(stream, 1 << 16)):
+        elif looks_like_qrels(head := read_start(stream, 1 << 16)) and not _has_header(head):
             return Loaded(read_qrels(stream, source))
         return Loaded(_read_csv(stream.read(), source, keys))
 
@@ -78,6 +79,14 @@ def check_size(rows: int, room: int, source: str) -> None:
             f"{source}: the table is over the limit of {MAX_ROWS:,} rows, counting each cell of a "
             "wide table as one. Split it by concept."
         )
+
+
+def _has_header(head: bytes) -> bool:
+    """The rows of a wide TSV table look like qrels, in which no line is all names."""
+    lines = head.decode("utf-8-sig", "replace").splitlines()[: MAX_TITLE_LINES + 1]
+    rows = (re.split(r"[\t,;|]", line) for line in lines if not line.startswith("#"))
+    names = ([plain_name(cell).strip('"') for cell in row] for row in rows if len(row) > 3)
+    return any("id" in row or not any(re.fullmatch(NUMBER, cell) for cell in row) for row in names)
 
 
 def _read_parquet(stream: BinaryIO, source: str, room: int) -> pa.Table:

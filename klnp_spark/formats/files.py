@@ -18,7 +18,7 @@ _START = rb"(?:\xef\xbb\xbf)?\s*+"
 _PAIR = rb"(?:qid|\d+):[-+.\w]+"
 _TEXT: dict[Kind, bytes] = {
     "arff": rb"(?:%[^\r\n]*+\s*+)*+(?i:@relation)",
-    "json lines": rb'\{\s*["}]',
+    "json lines": rb'(?:(?://|#)[^\r\n]*+\s*+)*+\{\s*["}]',  # so that a comment is named
     "json": rb"\[\s*[{\]]",
     # Comments, a line of sizes and rows of labels alone may come before the first index:value.
     "libsvm": rb"(?:(?:#[^\r\n]*+|[-+\d., ]++(?=[\r\n]))\s*+)*+(?:[-+\d.,]+[ \t]+)?"

@@ -16,7 +16,7 @@ from scipy.io.arff import loadarff
 from sklearn.datasets import dump_svmlight_file
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats import label_studio, lines
+from klnp_spark.formats import fiftyone, label_studio, lines
 from klnp_spark.formats.any_table import text_table
 from klnp_spark.formats.feature_files import parse_lines, read_pieces
 from klnp_spark.formats.features import read_features
@@ -237,6 +237,7 @@ def test_bad_features_are_named(tmp_path, text, message):
         ("id,car,sky\n007,1,0\n7,-1,1\n", "unknown", [-1, 1]),
         ("id,car,sky\n007,1,0\n7,-1,1\n", "no", [0, 1]),
         ("id,tags\n007,car\n7,sky; car\n8,\n", None, [1, 1]),
+        ("id\tcar\tyear\tsky\n007\t1\t5\t0\n7\t0\t6\t1\n", None, [0, 1]),
         ("id,class\n007,car\n7,sky\n", None, [0, 1]),
         ('{"id": "007", "car": true, "sky": 0}\n{"id": 7, "sky": "yes", "v": [1]}', None, [-1, 1]),
         ("car 0 007 1\nsky 0 007 0\nsky 0 7 2\n", None, [-1, 1]),
@@ -286,3 +287,20 @@ def test_label_studio_round_trip(tmp_path):
     table = load_labels(LocalLocation(tmp_path / "l"))
     assert table.matrix.ravel().tolist() == [1, 0, -1, -1, -1]
     assert "stay unknown: 'd' for 'sky'" in table.notices[0]
+
+
+def test_fiftyone_keeps_yes_no_and_unknown():
+    shot = {"id": "v#1", "source": "a/v.mp4", "start_s": 1.0, "end_s": 2.5}
+    ranking = pa.Table.from_pylist([shot | {"concept": "sky", "rank": 1, "score": 0.5}])
+    known = [shot | {"concept": "car", "label": 1}, shot | {"concept": "sea", "label": 0}]
+    made = fiftyone.dataset(ranking, pa.Table.from_pylist(known))
+    assert [
+        (entry["label"], entry["confidence"], entry["attributes"]["answer"], entry["timestamps"])
+        for entry in made["labels"]["a/v"]
+    ] == [
+        ("car", 1, "yes", [1, 2.5]),
+        ("sea", 0, "no", [1, 2.5]),
+        ("sky", 0.5, "unknown", [1, 2.5]),
+    ]
+    with pytest.raises(InputError, match=r"cannot tell 'a/v\.mov' from 'a/v\.mp4'"):
+        fiftyone.dataset(ranking, pa.Table.from_pylist([known[0] | {"source": "a/v.mov"}]))
