@@ -1,10 +1,11 @@
-"""KLNP by the book, in float64, with none of the product's code. The tests' independent answers."""
+"""The methods by the book, in float64, with none of the product's code: independent answers."""
 
 import numpy as np
 import osqp
 from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import pairwise_kernels
 
 
 def neighbours(points, k):
@@ -56,3 +57,35 @@ def harmonic(matrix, labels):
         source = matrix[free][:, ~free] @ scores[~free][:, columns]
         scores[np.ix_(free, columns)] = splu(system.tocsc()).solve(source)
     return scores
+
+
+def kernel_matrix(points, name, gamma, degree=3, coef0=1.0):
+    chosen = {"polynomial": {"degree": degree, "coef0": coef0}, "sigmoid": {"coef0": coef0}}
+    options = {} if name == "linear" else {"gamma": gamma} | chosen.get(name, {})
+    return pairwise_kernels(points, metric=name, **options)
+
+
+def kernel_weights(kernel, k, ridge=1e-3):
+    """Steps 1 to 3 from a whole kernel matrix. An indefinite G is lifted to be semi-definite."""
+    distances = kernel.diagonal()[:, None] - 2 * kernel + kernel.diagonal()
+    np.fill_diagonal(distances, np.inf)
+    matrix = np.zeros(kernel.shape)
+    for row, near in enumerate(np.argsort(distances, axis=1, kind="stable")[:, :k]):
+        across = kernel[row, near]
+        local = kernel[row, row] - across[:, None] - across + kernel[np.ix_(near, near)]
+        local -= min(np.linalg.eigvalsh(local)[0], 0) * np.eye(k)
+        matrix[row, near] = simplex_qp(local + ridge * np.trace(local) / k * np.eye(k))
+    return matrix
+
+
+def gaussian_weights(points, k, gamma):
+    near, kept = neighbours(points, k), np.zeros((len(points),) * 2)
+    np.put_along_axis(kept, near, 1, axis=1)
+    return kept * np.exp(-gamma * cdist(points, points, "sqeuclidean"))
+
+
+def consistency(weights, labels, alpha=0.99):
+    affinity = np.maximum(weights, weights.T)
+    root = np.sqrt(affinity.sum(axis=1))
+    system = np.eye(len(root)) - alpha * affinity / np.outer(root, root)
+    return np.linalg.solve(system, np.where(labels < 0, 0, 2 * labels - 1))

@@ -116,7 +116,7 @@ class _Trials:
         pilot, everyone = self._pilot, np.arange(len(self._rows))
         for linear in False, True:
             expert, term = Expert(placement, linear), None
-            scores = np.zeros(pilot.labels.shape, np.float32)
+            scores: np.ndarray = np.zeros(pilot.labels.shape, np.float32)
             if len(everyone):
                 term = fit(expert, self._points, self._labels, self._targets, everyone)
                 flat = term.predict(self._points, slice(None))

@@ -103,7 +103,7 @@ class Pilot:
         else:
             source, free = np.where(known, 2 * labels - 1, np.float32(0)), np.ones_like(known)
         alpha, shape = min(alpha, 1 - 1 / _LONGEST_WALK), (len(known), -1)
-        indptr, indices = sparse.safely_cast_index_arrays(matrix)
+        indices, indptr = sparse.safely_cast_index_arrays(matrix)
         solver = Solver(indptr, indices, matrix.data * alpha, 0)
         free, source = free.reshape(shape), source.reshape(shape)
         residual = np.full(free.shape[1], _RESIDUAL * max(10 * (1 - alpha), 0.3))

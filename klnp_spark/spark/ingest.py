@@ -136,14 +136,12 @@ def _account(
         )
     if not total:
         raise InputError("That would remove every shot. Delete the archive's folder instead.")
-    replaced = 0 if edit.removing else dropped
+    replaced, others = 0 if edit.removing else dropped, total - given
     remarks = {
         f"{added - replaced:,} shots were added to the archive's {before:,}.": added > replaced,
         f"{replaced:,} shots have new features.": replaced,
         f"{dropped:,} shots were removed. Their labels are kept, unused.": dropped > replaced,
-        f"The archive keeps its {total - given:,} shots that are not in {source}.": 0
-        < given
-        < total,
+        f"The archive keeps its {others:,} shots that are not in {source}.": given and others,
     }
     for remark, applies in remarks.items():
         if applies and before:

@@ -35,7 +35,7 @@ def mend_neighbours(job: Job, plans: list[Plan], folder: Location) -> dict[str, 
     keys = blocks.deliver(blocks.read(job.stages["nodes"], "keys"), count)
     old = blocks.deliver(blocks.read(before["neighbours"], "neighbours", "distances"), count)
     old_keys = blocks.read(before["nodes"], "keys")
-    old_keys = blocks.deliver(old_keys.replace("keys", "old keys", "kind"), count)
+    old_keys = blocks.deliver(old_keys.replace("keys", "old keys", ["kind"]), count)
     gone = blocks.run(blocks.step(beside(keys, old_keys), _find_gone, change=change))["gone"]
     shared = {"views": blocks.share(views), "plans": plans}
     lost = [[key for block, key in gone if block in view.blocks] for view in views]

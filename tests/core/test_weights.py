@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from samples import blobs
 
 from klnp_spark.core.qp import solve_qps
-from klnp_spark.core.weights import reconstruction_weights
+from klnp_spark.core.space import Space
+from klnp_spark.core.weights import Rule
 
 
 @settings(max_examples=40)
@@ -20,7 +21,8 @@ from klnp_spark.core.weights import reconstruction_weights
 def test_weights_match_osqp(width, k, gamma, ridge, dtype):
     points = (blobs(60, width, seed=k)[0] + 100).astype(dtype)
     near = reference.neighbours(points, k)[:8].astype(np.int32)
-    found, _ = reconstruction_weights(points, np.arange(8), near, np.ones(width), gamma, ridge)
+    space = Space(np.zeros(width), np.ones(width), 1.0, False)
+    found, _ = Rule(gamma=gamma, ridge=ridge).weights(points, np.arange(8), near, space)
     wide = points.astype(np.float64)
     for row in range(8):
         expected = reference.simplex_qp(reference.gram(wide, row, near[row], gamma, ridge))

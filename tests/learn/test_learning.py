@@ -1,0 +1,161 @@
+"""What the labels choose, with no Spark."""
+
+import numpy as np
+import pytest
+import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import blobs, hide
+from scipy.spatial.distance import cdist
+from sklearn.linear_model import Ridge
+from sklearn.metrics import average_precision_score
+
+from klnp_spark.core.space import fit_space, moments, pool
+from klnp_spark.core.weights import Rule
+from klnp_spark.learn import auto
+from klnp_spark.learn.metrics import metrics_of, place
+from klnp_spark.learn.names import name_term
+from klnp_spark.learn.pilot import FOLDS, Pilot
+from klnp_spark.learn.prior import KERNEL_RIDGE, LINEAR_RIDGE, Expert, fit, predict
+from klnp_spark.learn.published import Setup, learnt_fusion, tune
+from klnp_spark.learn.sample import draw
+
+
+def sample_of(views, labels, video=None):
+    shot = np.flatnonzero((labels >= 0).any(axis=1))
+    drawn = draw(shot, labels[shot].astype(np.int8), len(labels), 10, True)
+    spaces = {name: fit_space(pool([moments(v)]), "none") for name, v in views.items()}
+    rows = drawn.shot[drawn.pilot]
+    video = rows if video is None else video[rows]
+    pilot = Pilot.of(
+        {n: v[rows] for n, v in views.items()}, spaces, drawn.trial, drawn.chance, video
+    )
+    return pilot, drawn, {name: view[drawn.shot] for name, view in views.items()}
+
+
+def recipe_of(views, labels, names=None):
+    return auto.choose(*sample_of(views, labels), dict.fromkeys(views, Rule(k=10)), "auto", names)
+
+
+def mean_ap(truth, scores):
+    return average_precision_score(truth, scores)
+
+
+@pytest.mark.parametrize("shown", [5, 60])
+def test_regressions_equal_their_formulas_for_every_mask(shown):
+    points, cluster = blobs(100)
+    labels = hide(cluster, shown)
+    labels[1, 1], labels[shown // 3 :, 2] = -1, -1
+    placement, views = (next(metrics_of("v", points, "standard")),), {"v": points}
+    x, every = place(placement, views, slice(None)).astype(float), np.arange(shown)
+
+    def fitted(linear, landmarks):
+        term = fit(Expert(placement, linear), views, labels, labels.astype("f4"), landmarks)
+        return predict([term], views)
+
+    linear, exact, sparse = fitted(True, every), fitted(False, every), fitted(False, every[::3])
+    kernel = np.exp(-np.sqrt(cdist(x, x, "sqeuclidean") + 1e-5))
+    for column, known in enumerate((labels >= 0).T):
+        y = labels[known, column]
+        assert linear[:, column] == pytest.approx(
+            Ridge(LINEAR_RIDGE).fit(x[known], y).predict(x), abs=1e-3
+        )
+        for found, landmarks in (exact, every), (sparse, every[::3]):
+            root = np.linalg.cholesky(kernel[np.ix_(landmarks, landmarks)])
+            features = np.linalg.solve(root, kernel[landmarks]).T
+            expected = Ridge(KERNEL_RIDGE).fit(features[known], y).predict(features)
+            assert found[:, column] == pytest.approx(expected, abs=5e-3)
+
+
+def test_held_out_scores_are_those_of_a_solve_without_the_fold():
+    points, cluster = blobs(150)
+    labels = hide(cluster, 50)
+    pilot = sample_of({"v": points}, labels)[0]
+    found = pilot.propagate(pilot.graph("v", Rule(k=8), pilot.neighbours("v", Rule(k=8))), 1.0)
+    graph = reference.weights(points, 8)
+    for fold in range(FOLDS):
+        hidden = pilot.fold == fold
+        solved = reference.harmonic(graph, np.where(hidden[:, None], -1, labels))
+        solved -= solved[hidden | (labels[:, 0] < 0)].mean(axis=0)
+        assert found[hidden] == pytest.approx(solved[hidden], abs=2e-3)
+    expected = [average_precision_score(labels[:50, c], found[:50, c]) for c in range(3)]
+    assert pilot.average_precisions(found) == pytest.approx(expected)
+
+
+def test_near_copies_and_videos_cannot_flatter_the_validation():
+    rng = np.random.default_rng(0)
+    scenes, labels = rng.normal(size=(150, 20)), rng.integers(0, 2, (150, 4)).repeat(3, axis=0)
+    near_copies = scenes.repeat(3, axis=0) + rng.normal(size=(450, 20)) * 0.01
+    assert np.mean(recipe_of({"v": near_copies}, labels).ap) < 0.62
+    shots, video = scenes.repeat(3, axis=0) + rng.normal(size=(450, 20)) * 0.3, np.arange(450) // 3
+    assert np.mean(recipe_of({"v": shots}, labels).ap) > 0.9
+    fold = sample_of({"v": shots}, labels, video)[0].fold
+    assert (fold.reshape(-1, 3) == fold[::3, None]).all()
+    assert np.bincount(fold).tolist() == [90] * FOLDS
+
+
+def test_auto_takes_plain_klnp_on_spirals_and_the_prior_on_noisy_planes():
+    rng = np.random.default_rng(0)
+    turn, arm = rng.uniform(2, 14, 1200), np.arange(1200) % 2
+    spirals = np.column_stack([np.cos(turn), np.sin(turn)]) * (turn * (2 * arm - 1))[:, None]
+    walks = recipe_of({"v": spirals + rng.normal(size=(1200, 2)) * 0.1}, hide(arm, 40)).walks
+    assert sum(walk.weight.mean() for walk in walks if walk.slow) > 0.7
+    noise = rng.normal(size=(1200, 40))
+    recipe = recipe_of({"v": noise}, hide((noise[:, :5].sum(axis=1) > 0).astype(int), 400))
+    assert recipe.prior_weight.mean() > 0.7
+
+
+def test_auto_finds_the_scaling():
+    points, cluster = blobs(600, 12)
+    drowned = np.column_stack([points, np.random.default_rng(1).normal(size=(600, 3)) * 30])
+    recipe = recipe_of({"v": drowned}, hide(cluster, 200))
+    assert recipe.experts[0]["scaling"]["v"].startswith("standard")
+    assert mean_ap(hide(cluster, 600)[200:], predict(recipe.prior, {"v": drowned})[200:]) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fusion_is_no_worse_than_the_best_view_beside_noise(seed):
+    points, cluster = blobs(600, seed=seed)
+    views = {"v": points, "noise": np.random.default_rng(9).normal(size=(600, 8))}
+    labels, truth = hide(cluster, 90), hide(cluster, 600)[90:]
+    alone = {n: reference.harmonic(reference.weights(v, 6), labels)[90:] for n, v in views.items()}
+    walks = learnt_fusion(
+        sample_of(views, labels)[0], dict.fromkeys(views, Setup(Rule(k=6), 1))
+    ).walks
+    fused = sum(walk.weight * alone[walk.view] for walk in walks)
+    assert mean_ap(truth, fused) >= 0.995 * mean_ap(truth, alone["v"])
+    both, one = (predict(recipe_of(v, labels).prior, v)[90:] for v in (views, {"v": points}))
+    assert mean_ap(truth, both) >= 0.995 * mean_ap(truth, one)
+
+
+def test_tuning_mends_a_useless_width():
+    points, cluster = blobs(400)
+    pilot = sample_of({"v": points}, hide(cluster, 200))[0]
+    assert tune(pilot, "v", Setup(Rule("row gaussian", gamma=4.0), 1.0)).rule.narrowing == 0.25
+
+
+def test_a_name_ranks_with_no_labels_and_labels_overrule_a_wrong_one():
+    points, cluster = blobs(600, 16)
+    views, truth = {"v": points}, hide(cluster, 600)
+    centres = np.array([points[cluster == c].mean(axis=0) - points.mean(axis=0) for c in range(3)])
+    recipe = recipe_of(views, hide(cluster, 0), name_term("v", points, centres))
+    assert mean_ap(truth, predict(recipe.prior, views)) > 0.9
+    recipe = recipe_of(views, hide(cluster, 150), name_term("v", points, centres[[1, 2, 0]]))
+    assert mean_ap(truth[150:], predict(recipe.prior, views)[150:]) > 0.9
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**16), st.integers(1, 30_000), st.integers(1, 12), st.floats(0, 0.9))
+def test_a_draw_is_bounded_true_to_the_labels_and_keeps_rare_positives(seed, size, concepts, gaps):
+    rng = np.random.default_rng(seed)
+    shot = np.sort(rng.choice(200_000, size, replace=False))
+    labels = (rng.random((size, concepts)) < 0.001).astype(np.int8)
+    labels[rng.random(labels.shape) < gaps] = -1
+    drawn = draw(shot, labels, 200_000, 2**12, True)
+    assert len(drawn.pilot) <= 7500
+    assert len(drawn.shot) <= 16_500
+    assert np.array_equal(
+        drawn.labels[np.isin(drawn.shot, shot)], labels[np.isin(shot, drawn.shot)]
+    )
+    assert ((drawn.trial == drawn.labels[drawn.pilot]) | (drawn.trial < 0)).all()
+    assert ((drawn.trial == 1).sum(axis=0) >= np.minimum((labels == 1).sum(axis=0), 8)).all()
