@@ -68,23 +68,24 @@ def _choose_walks(
     pilot: Pilot, rules: dict[str, Rule], panel: Panel
 ) -> tuple[list[Walk], np.ndarray, np.ndarray]:
     """The walks, the prior's weight beside them, and the held-out scores of their mix."""
-    tried = [(view, candidate) for view in pilot.points for candidate in _CANDIDATES]
+    views = [view for view, share in panel.shares.items() if share]
+    tried = [(view, candidate) for view in views for candidate in _CANDIDATES]
     scores = np.zeros((1 + len(tried), *pilot.labels.shape), np.float32)
     if testable(pilot.labels).any():
         scores[0] = pilot.held_out(panel.folded)
-        for view in pilot.points:
+        for view in views:
             directed = pilot.graph(view, rules[view], pilot.neighbours(view, rules[view]))
             matrix = {False: directed, True: both_ways(directed, directed.T.tocsr())}
             for at, (name, (alpha, symmetric, _)) in enumerate(tried, 1):
                 if name == view:
                     scores[at] = pilot.propagate(matrix[symmetric], alpha, panel.folded)
     stack = Stack(scores, pilot.labels, _FIRMNESS)
-    default = np.array([1.0, *(c.default * max(panel.shares[v], 1e-3) for v, c in tried)])
+    default = np.array([1.0, *(c.default * panel.shares[v] for v, c in tried)])
     for at, (_, candidate) in enumerate(tried, 1):
         if candidate.alpha == 1:
             default[at] *= 1 + _CLEAN * _decisiveness(scores[at], pilot.labels) ** 4
     mix = stack.pooled(default)
-    kept = mix >= _WORTH_A_WALK * mix.sum() / len(pilot.points)
+    kept = mix >= _WORTH_A_WALK * mix.sum() / len(views)
     # One walk always stays, since it also finds which shots the labels reach.
     kept[0] = kept[1 + np.argmax(mix[1:] + 1e-9 * default[1:])] = True
     mix = np.maximum(stack.pooled(default * kept), 1e-3 * kept)

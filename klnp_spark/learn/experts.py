@@ -12,7 +12,7 @@ from klnp_spark.learn.metrics import Placement, metrics_of
 from klnp_spark.learn.pilot import FOLDS, Pilot, base_rates
 from klnp_spark.learn.prior import Expert, Term, fit
 from klnp_spark.learn.sample import chances, masks
-from klnp_spark.learn.stacking import Stack
+from klnp_spark.learn.stacking import Stack, informative
 
 _EXACT = 4096  # labelled shots; with more, a sample of them are landmarks
 _FIT_WORK = 1.5e11  # multiplications, to fit one kernel expert
@@ -54,8 +54,9 @@ def choose_experts(pilot: Pilot, scaling: str, landmarks: int, names: Term | Non
         metrics = list(metrics_of(view, points, scaling))
         for metric in metrics:
             trials.add((metric,), (_WHITENED if len(metric.shrink) else 1) / len(metrics))
-    mix = trials.stack().pooled(np.array(trials.default))
     views = np.array([expert.placement[0].view for expert in trials.experts])
+    trials.drop_noise(views)
+    mix = trials.stack().pooled(np.array(trials.default))
     shares = {view: float(mix[views == view].sum() / mix.sum()) for view in pilot.points}
     if len(useful := [view for view, share in shares.items() if share > _WORTH_KEEPING]) > 1:
         # Side by side, the views are tried as first scaled and as each does best.
@@ -126,6 +127,13 @@ class _Trials:
             self.default.append(default * (_LINEAR if linear else 1))
             self._terms.append(term)
             self._scores.append(scores)
+
+    def drop_noise(self, views: np.ndarray) -> None:
+        """Leave out the experts of views that tell nothing. `views` has each expert's."""
+        names, view = np.unique(views, return_inverse=True)
+        weights = (view == np.arange(len(names))[:, None]) * self.default
+        useful = informative(np.tensordot(weights, self._scores, 1), self._pilot.labels)
+        self.default = (useful[view] * self.default).tolist()
 
     def stack(self) -> Stack:
         return Stack(np.array(self._scores), self._pilot.labels, _FIRMNESS)

@@ -10,7 +10,7 @@ from klnp_spark.core.links import half_normalised, normalised
 from klnp_spark.core.weights import Rule
 from klnp_spark.learn.pilot import Pilot, testable
 from klnp_spark.learn.recipe import Recipe, Walk
-from klnp_spark.learn.stacking import Stack
+from klnp_spark.learn.stacking import Stack, informative
 
 _FIRMNESS = 5.0
 _NARROWINGS, _RIDGES, _ALPHAS = (0.25, 1, 4, 16), (1e-3, 0.03, 1.0), (0.5, 0.9, 0.99)
@@ -56,7 +56,7 @@ def learnt_fusion(pilot: Pilot, setups: dict[str, Setup]) -> Recipe:
         [_held_out(pilot, v, s, pilot.neighbours(v, s.rule)) for v, s in setups.items()]
     )
     stack = Stack(scores, pilot.labels, _FIRMNESS)
-    weights = stack.weights(stack.pooled(np.ones(len(scores))))
+    weights = stack.weights(stack.pooled(informative(scores, pilot.labels) * 1.0))
     weights /= weights.sum(axis=0)
     walks = [s.walk(v, w) for (v, s), w in zip(setups.items(), weights, strict=True) if w.any()]
     return Recipe(walks, pilot.average_precisions(np.einsum("vc,vsc->sc", weights, scores)))

@@ -11,8 +11,27 @@ from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.pilot import testable
 
 _OWN = 200.0  # how firmly a concept's own mix is held to that of all concepts
+_LIKELY, _SURE = 2.0, 3.0  # standard errors
 _STEPS = 5
 _MOST_GAIN = 10.0  # log-odds for one standard deviation of score
+
+
+def informative(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which views are worth mixing: all but those that may be chance, beside one that is not.
+
+    `scores` is (views, shots, concepts). Evidence is summed by shot, as concepts go together.
+    """
+    known = (labels != UNKNOWN) & testable(labels)
+
+    def standardised(values: np.ndarray) -> np.ndarray:
+        count = np.maximum(known.sum(axis=0), 1)
+        centred = (values - values.sum(axis=0, where=known) / count) * known
+        return centred / np.maximum(np.sqrt(np.square(centred).sum(axis=0) / count), 1e-9)
+
+    truth = standardised(labels)
+    agreement = np.array([(standardised(view) * truth).sum(axis=1) for view in scores])
+    evidence = agreement.sum(axis=1) / np.maximum(np.linalg.norm(agreement, axis=1), 1e-9)
+    return (evidence >= min(_SURE, 0.6 * evidence.max())) | (evidence.max() < _LIKELY)
 
 
 class Stack:
