@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import NUMBER
-from klnp_spark.formats.columns import excerpt, first_true
+from klnp_spark.formats.columns import excerpt
+from klnp_spark.formats.csv_numbers import to_numbers
 
 RUN_TAG = "klnp"
 _BLOCK_BYTES = 1 << 20  # small enough that a block's passes stay in the processor's cache
@@ -71,21 +71,6 @@ def run_lines(ranking: pa.RecordBatch) -> pa.Buffer:
     return _lines(concepts, "Q0", ids, ranking["rank"], ranking["score"], RUN_TAG)
 
 
-def read_numbers(texts: pa.Array, name: str, place: Callable[[int], str]) -> np.ndarray:
-    """The texts as float64. `place` names the file and the row at a position."""
-    try:
-        return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        texts = pc.replace_substring(texts, "−", "-")
-        number = pc.match_substring_regex(texts, f"(?i)^({NUMBER}|[-+]?inf(inity)?)$")
-        if (at := first_true(pc.invert(number))) is None:
-            return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        raise InputError(
-            f"{place(at)} has {excerpt(texts[at].as_py())} as its {name}. "
-            "Write a plain number there, or delete the row."
-        ) from None
-
-
 def _mostly(pattern: bytes, head: bytes) -> bool:
     lines = [line.strip() for line in head[: 1 << 16].removeprefix(codecs.BOM_UTF8).splitlines()]
     lines = [line for line in lines if line and not line.startswith(b"#")][:200]
@@ -105,7 +90,7 @@ def _rows(
         ids, concepts = block.field("id"), block.field("concept")
         if b"%" in data:
             ids, concepts = _unescape(ids), _unescape(concepts)
-        yield ids, concepts, read_numbers(block.field(number), number, block.place)
+        yield ids, concepts, to_numbers(block.field(number), ".", block.refuse).to_numpy()
         first += block.line_count
 
 
@@ -120,7 +105,9 @@ class _Block:
                 data.decode()
             except UnicodeDecodeError as error:
                 line = first + data.count(b"\n", 0, error.start)
-                raise InputError(f"{source}: line {line:,} is not UTF-8. Save it so.") from None
+                raise InputError(
+                    f"{source}: line {line:,} is not UTF-8 text. Save the file so."
+                ) from None
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._data = b"".join([b"\n", data, b"" if data.endswith(b"\n") else b"\n"])
@@ -135,9 +122,10 @@ class _Block:
         self._lines = filled[octets[edges[starts[filled]]] != ord("#")]
         if (wrong := widths[self._lines] != len(layout)).any():
             at = int(wrong.argmax())
-            raise InputError(
-                f"{self.place(at)} has {widths[self._lines[at]]} fields, not the {len(layout)} of "
-                f"{' '.join(layout)!r}. Correct or delete it. A space in a name is written %u0020."
+            raise self.refuse(
+                at,
+                f"{widths[self._lines[at]]} fields, not the {len(layout)} of {' '.join(layout)!r}. "
+                "Correct or delete it. A space in a name is written %u0020",
             )
         self._starts = starts[self._lines]
         # With the edges as offsets, fields and the gaps between them are an array, uncopied.
@@ -147,10 +135,12 @@ class _Block:
     def field(self, name: str) -> pa.Array:
         return self._pieces.take(self._starts + 2 * self._layout.index(name))
 
-    def place(self, row: int) -> str:
+    def refuse(self, row: int, cause: str) -> InputError:
         line = self._lines[row]
         text = self._data[self._breaks[line] : self._breaks[line + 1]].decode().strip()
-        return f"{self._source}: line {self._first + line:,}, {excerpt(text)},"
+        return InputError(
+            f"{self._source}: line {self._first + line:,}, {excerpt(text)}, has {cause}."
+        )
 
 
 def _lines(*fields: pa.Array | str) -> pa.Buffer:
