@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
     from klnp_spark.evaluation import Evaluation
+    from klnp_spark.formats.label_values import MinusOne
     from klnp_spark.labels import LabelTable
     from klnp_spark.spark.job import Job
+    from klnp_spark.spark.sources import Source
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
@@ -59,6 +61,7 @@ class Archive:
         concepts: Sequence[str] | None = None,
         views: Sequence[str] | None = None,
         method: str | None = None,
+        minus_one: "MinusOne | None" = None,
         settings: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Take in features and labels, and rank every shot, doing only the work that is missing.
@@ -67,7 +70,7 @@ class Archive:
         the run's `notices` and the stages that it `reused`.
         """
         named = {"concepts": concepts, "views": views, "method": method}
-        return self._update(input, labels, _changes(settings, named))
+        return self._update(input, labels, _changes(settings, named), minus_one)
 
     def add(
         self,
@@ -161,13 +164,13 @@ class Archive:
         from klnp_spark.evaluation import evaluate
         from klnp_spark.tables import Tables
 
-        arguments = self._read_labels(truth), str(truth), cutoff, denominator, judged_only
+        arguments = self._read_labels(truth, None), str(truth), cutoff, denominator, judged_only
         return self._read(
             lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
         )
 
     def _update(
-        self, input: PathLike | None, labels: PathLike | None, changes: dict[str, Any], **edit: Any
+        self, input: PathLike | None, labels: PathLike | None, changes: dict[str, Any], minus_one: "MinusOne | None" = None, **edit: Any
     ) -> dict[str, Any]:
         from klnp_spark.labels import LabelTable
         from klnp_spark.spark import pipeline
@@ -175,7 +178,7 @@ class Archive:
         from klnp_spark.spark.sources import Source
 
         source = None if input is None else Source(self._locate(input))
-        given = LabelTable.empty() if labels is None else self._read_labels(labels)
+        given = LabelTable.empty() if labels is None else self._read_labels(labels, minus_one, source)
         with self._job(changes) as job:
             for notice in given.notices:
                 job.progress.notice(notice)
@@ -216,16 +219,19 @@ class Archive:
     def _root(self) -> Location:
         return self._locate(self.path)
 
-    def _read_labels(self, path: PathLike) -> "LabelTable":
-        from klnp_spark.formats.labels import read_labels
+    def _read_labels(
+        self, path: PathLike, minus_one: "MinusOne | None", source: "Source | None" = None
+    ) -> "LabelTable":
+        from klnp_spark.formats.labels import load_labels
 
-        location = self._locate(path)
-        try:
-            with ExitStack() as opened:
-                files = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
-                return read_labels(files, str(location))
-        except OSError as error:
-            raise InputError(f"{location} cannot be read: {error.strerror}.") from None
+        def numbering() -> Any:
+            manifest = read_manifest(self._root)
+            held = manifest.stages["shots"].info.get("numbering", {}) if manifest else {}
+            return source.numbering(held) if source else held
+
+        if minus_one not in (None, "no", "unknown"):
+            raise InputError(f"−1 can mean no or unknown, not {minus_one!r}.")
+        return load_labels(self._locate(path), minus_one, numbering)
 
     def _manifest(self) -> Manifest:
         try:

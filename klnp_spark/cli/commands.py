@@ -4,7 +4,7 @@ import json
 import tempfile
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -27,6 +27,9 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of sett
 Changes = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting or a spark.* property. Repeatable."),
+]
+MinusOne = Annotated[
+    Literal["no", "unknown"] | None, Option(help="What −1 means in a table of labels.")
 ]
 Shots = Annotated[str, Argument(metavar="PATH", help="Features: a file or a folder.")]
 Views = Annotated[str | None, Option(metavar="A,B", help="Use only these views. '' means all.")]
@@ -84,7 +87,7 @@ def demo(
 def annotate(
     folder: Folder,
     input: Annotated[
-        str | None, Option(metavar="PATH", help="Features: Parquet or CSV, a file or a folder.")
+        str | None, Option(metavar="PATH", help="Features: a file or a folder.")
     ] = None,
     labels: Annotated[
         str | None, Option(metavar="PATH", help="A table of id, concept and label, or of tags.")
@@ -94,6 +97,7 @@ def annotate(
     ] = None,
     views: Views = None,
     method: Annotated[str | None, Option(help="auto, klnp, lnp, grf or consistency.")] = None,
+    minus_one: MinusOne = None,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
@@ -102,7 +106,7 @@ def annotate(
     """Take in features and labels, and rank every shot. Only missing work is done."""
     archive, settings = _archive(folder, master, config, changes)
     result = archive.annotate(
-        input, labels, concepts=concepts, views=views, method=method, settings=settings
+        input, labels, concepts=concepts, views=views, method=method, minus_one=minus_one, settings=settings
     )
     (report.as_json if as_json else report.run)(result)
 

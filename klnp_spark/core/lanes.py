@@ -1,4 +1,4 @@
-"""Sparse products for eight concepts at a time. Each concept is a *lane* of an (n, 8) array."""
+"""Sparse products for many concepts at a time. Each is a *lane* of an (n, 8, 16 or 24) array."""
 
 from typing import Any
 
@@ -9,26 +9,28 @@ from numba.core import cgutils
 
 from klnp_spark.core.jit import bare_kernel, intrinsic
 
-LANES = 8
+LANES = 8  # one vector register
+MOST_LANES = 24  # a row's edges cost little more to follow for three registers than for one
 
 
-def zeros(rows: int, dtype: np.dtype | type) -> np.ndarray:
-    """(rows, LANES), aligned so that no row straddles two cache lines, which costs a third more."""
-    size = rows * LANES * np.dtype(dtype).itemsize
+def zeros(rows: int, lanes: int, dtype: np.dtype | type) -> np.ndarray:
+    """Aligned, so that no register straddles two cache lines, which costs a third more."""
+    size = rows * lanes * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(rows, LANES)
+    return raw[start : start + size].view(dtype).reshape(rows, lanes)
 
 
 @intrinsic
 def _relax_row(
-    _: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any, free: Any, out: Any, row: Any
+    _: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any, free: Any, out: Any, row: Any, width: Any
 ) -> Any:
     """out[row] = free[row]·Σ data[e]·x[indices[e]], over e in [start, stop).
 
     Spelt out because numba keeps the sums of a lane loop in memory, and this keeps them in
-    registers. All arrays are C-contiguous.
+    registers. All arrays are C-contiguous. The tuple `width` has an item for each register.
     """
+    lanes = LANES * len(width)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def item(argument: int, index: Any, kind: Any = None) -> Any:
@@ -38,11 +40,11 @@ def _relax_row(
 
         def lanes_of(argument: int, index: Any, kind: Any) -> Any:
             # Stepping by arrays, since LLVM pads a vector to a power of two.
-            place = item(argument, index, ir.ArrayType(kind.element, LANES))
+            place = item(argument, index, ir.ArrayType(kind.element, lanes))
             return builder.bitcast(place, kind.as_pointer())
 
         numbers, flags, positions = (
-            ir.VectorType(kind, LANES)
+            ir.VectorType(kind, lanes)
             for kind in (context.get_value_type(x.dtype), ir.IntType(8), ir.IntType(32))
         )
         total = cgutils.alloca_once_value(builder, numbers(None))
@@ -60,10 +62,9 @@ def _relax_row(
 
     assert data.dtype == x.dtype == out.dtype
     index = types.intp
-    return types.none(indices, data, index, index, x, free, out, index), generate
+    return types.none(indices, data, index, index, x, free, out, index, width), generate
 
 
-@bare_kernel
 def sweep(
     indptr: np.ndarray,
     indices: np.ndarray,
@@ -77,10 +78,24 @@ def sweep(
 
     An empty `source` stands for zeros.
     """
+    _sweep(indptr, indices, data, free, source, x, out, (0,) * (x.shape[1] // LANES))
+
+
+@bare_kernel
+def _sweep(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    free: np.ndarray,
+    source: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+    width: tuple,
+) -> None:
     for row in range(len(free)):
-        _relax_row(indices, data, indptr[row], indptr[row + 1], x, free, out, row)
+        _relax_row(indices, data, indptr[row], indptr[row + 1], x, free, out, row, width)
         if len(source):
-            for lane in range(LANES):
+            for lane in range(LANES * len(width)):
                 out[row, lane] += source[row, lane]
 
 

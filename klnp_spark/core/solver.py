@@ -14,10 +14,10 @@ import numpy as np
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.bicgstab import Scalars, Vectors
-from klnp_spark.core.lanes import LANES, spread_bits, sweep, zeros
+from klnp_spark.core.lanes import LANES, MOST_LANES, spread_bits, sweep, zeros
 from klnp_spark.errors import ConvergenceError
 
-_PRODUCTS = 40_000  # in one solve of eight concepts
+_PRODUCTS = 40_000  # in one solve
 _NARROW_PRODUCTS = 300  # float32 gives way to float64 if one pass needs more
 _NARROW_GAIN, _WIDE_GAIN = 1e-6, 1e-10  # the most that one pass can shrink a residual
 _NOISE = np.random.default_rng(0).standard_normal(10_007) * 1e-3
@@ -30,6 +30,7 @@ class Solver:
     indices: np.ndarray
     data: np.ndarray  # float64
     halo: int
+    lanes: int = MOST_LANES  # concepts at a time; each takes some 60 bytes a row
 
     @cached_property
     def _narrow_data(self) -> np.ndarray:
@@ -61,17 +62,19 @@ class Solver:
         `source` is some rows and their terms; the others' are zero. `start` is a first guess.
         """
         out = np.zeros(free.shape, halo.dtype)
-        for lanes in spans(free.shape[1], LANES):
+        for lanes in spans(free.shape[1], self.lanes):
             if np.isinf(residual[lanes]).all():
                 continue
-            x, given = zeros(len(free) + self.halo, np.float64), np.zeros((0, LANES))
+            moving = _lanes(free, lanes)
+            width = moving.shape[1]
+            x, given = zeros(len(free) + self.halo, width, np.float64), np.zeros((0, width))
             x[len(free) :] = _lanes(halo, lanes)
             if start is not None:
                 x[: len(free)] = _lanes(start, lanes)
             if source:
-                given = np.zeros((len(free), LANES))
+                given = np.zeros(moving.shape)
                 given[source[0]] = _lanes(source[1], lanes)
-            self._refine(_lanes(free, lanes), given, x, _lanes(residual[None], lanes)[0])
+            self._refine(moving, given, x, _lanes(residual[None], lanes)[0])
             out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
         return out
 
@@ -82,7 +85,7 @@ class Solver:
         own = x[: len(free)]
         if len(source):
             np.copyto(own, source, where=~free)
-        wide, spent, before = False, 0, np.full(LANES, np.inf)
+        wide, spent, before = False, 0, np.full(len(target), np.inf)
         while True:
             residual = np.empty(free.shape)
             sweep(self.indptr, self.indices, self.data, free, source, x, residual)
@@ -116,7 +119,7 @@ class Solver:
     ) -> tuple[np.ndarray, int]:
         """BiCGSTAB on (I − W)·e = residual, preconditioned by two Gauss-Seidel sweeps."""
         data = self.data if residual.dtype == np.float64 else self._narrow_data
-        work = zeros(len(free) + self.halo, residual.dtype)
+        work = zeros(len(free) + self.halo, len(gain), residual.dtype)
         product = work[: len(free)]
 
         def smooth(source: np.ndarray) -> None:
@@ -124,7 +127,7 @@ class Solver:
                 sweep(self.indptr, self.indices, data, free, source, work, work)
 
         smooth(residual)
-        vectors, scalars, step = Vectors.start(product.copy()), Scalars(LANES), None
+        vectors, scalars, step = Vectors.start(product.copy()), Scalars(len(gain)), None
         # The usual shadow is the first residual. On a sparse one it breaks down, so add noise.
         shadow = np.resize(_NOISE.astype(residual.dtype), product.shape)
         shadow += product
@@ -144,17 +147,17 @@ class Solver:
 
 
 def _lanes(array: np.ndarray, lanes: slice) -> np.ndarray:
-    """Some columns of `array`, padded with zeros to LANES."""
-    out = np.zeros((len(array), LANES), array.dtype)
+    """Some columns of `array`, padded with zeros to whole registers."""
+    out = np.zeros((len(array), -((lanes.start - lanes.stop) // LANES) * LANES), array.dtype)
     out[:, : lanes.stop - lanes.start] = array[:, lanes]
     return out
 
 
 def _largest(array: np.ndarray) -> np.ndarray:
     """Each lane's largest magnitude. NumPy reduces long rows far faster than rows of eight."""
-    whole = len(array) // 128 * 128
-    folded = array[:whole].reshape(-1, 128 * LANES)
+    whole, lanes = len(array) // 128 * 128, array.shape[1]
+    folded = array[:whole].reshape(-1, 128 * lanes)
     extremes = [
-        extreme(axis=0, initial=0).reshape(-1, LANES) for extreme in (folded.min, folded.max)
+        extreme(axis=0, initial=0).reshape(-1, lanes) for extreme in (folded.min, folded.max)
     ]
     return np.abs(np.vstack([*extremes, array[whole:]])).max(axis=0)

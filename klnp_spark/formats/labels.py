@@ -54,11 +54,6 @@ def load_labels(
     return _read(tables, str(location), minus_one, numbering)
 
 
-def read_labels(files: Sequence[tuple[str, BinaryIO]], source: str) -> LabelTable:
-    """The labels in `files`, pairs of name and seekable file, which together are `source`."""
-    return _read([_Stream(*file) for file in files], source, None, None)
-
-
 def check_not_features(concepts: Collection[str], views: Mapping[str, Any], source: str) -> None:
     """Refuses labels that an archive with these views has taken in as features."""
     columns = {plain_name(name) for view in views.values() for name in view.get("columns", ())}
@@ -68,24 +63,6 @@ def check_not_features(concepts: Collection[str], views: Mapping[str, Any], sour
             "so the scores would mean nothing. Make a new archive, with --input and --labels in "
             "one command."
         )
-
-
-@dataclass(frozen=True)
-class _Stream:
-    name: str
-    stream: BinaryIO
-
-    def __str__(self) -> str:
-        return self.name
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(read_start(self.stream, -1))
-
-    def files(self) -> Sequence[File]:
-        return [self]
-
-    def siblings(self, suffix: str) -> Sequence[File]:
-        return []
 
 
 def _read(

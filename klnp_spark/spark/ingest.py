@@ -66,7 +66,11 @@ def _build(
     job: Job, source: Source | None, held: Stage | None, edit: Edit, folder: Location
 ) -> dict[str, Any]:
     before = held.info if held else _NO_SHOTS
-    survey = source.survey() if source else Survey([], before["views"], 0, ())
+    survey = Survey([], before["views"], 0, (), before.get("numbering", {}))
+    if source:
+        survey = source.survey(edit.concepts, before)
+    for notice in survey.notices:
+        job.progress.notice(notice)
     name = source.name if source else ""
     views = _agree(before["views"], survey.views, name)
     if survey.ignored:
@@ -115,6 +119,7 @@ def _build(
         "cuts": chosen,
         "views": views,
         "inputs": inputs,
+        "numbering": dict(survey.numbering),
         "content": digest(before["content"], inputs) if added or dropped else before["content"],
         "block_mb": job.settings.memory.block_mb,
         "turnover": before.get("turnover", 0) + added + dropped,

@@ -4,6 +4,7 @@ import numpy as np
 
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.formats.columns import listing
+from klnp_spark.formats.labels import check_not_features
 from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.spark.ingest import ingest
 from klnp_spark.spark.job import Job
@@ -38,7 +39,9 @@ def annotate(
         job.progress.notice(
             f"The labels for {listing(left_out)} are kept but not used. --concepts '' ranks all."
         )
-    _choose_views(ingest(job, source, held, edit), settings.views)
+    shots = ingest(job, source, held, edit._replace(concepts=labels.concepts))
+    check_not_features(given.concepts, shots.info["views"], given_in)
+    _choose_views(shots, settings.views)
     used = Labels(job, chosen)
     if given.count and (news.count or "scores" not in writer.manifest.stages):
         used.check(news, given_in)

@@ -146,7 +146,7 @@ def _share_out(
             for block, task in zip(view.blocks, (run + len(shares)).tolist(), strict=True):
                 targets[block].append(task)
             owner = run[view.block - view.blocks.start] + len(shares)
-            shares += [Share(number, walk, group, owner)] * (run.max() + 1)
+            shares += [Share(number, walk, group, owner, job.block_bytes)] * (run.max() + 1)
     return shares, targets
 
 

@@ -9,6 +9,7 @@ is replaced by a reference to where it lies, and Spark routes the references:
 
 import uuid
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -16,7 +17,7 @@ import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
-from klnp_spark.store.messages import Record
+from klnp_spark.store.messages import Deferred, Record
 from klnp_spark.store.parts import Part, reading_part
 
 _INLINE_BYTES = 16_384  # smaller data is quicker to send than to look up
@@ -43,7 +44,7 @@ def spill(batches: Iterable[list[Record]], folder: Path) -> Iterator[list[Record
 
 
 def follow(records: Iterable[Record]) -> Iterator[Record]:
-    """The records with their data, each fetched only when it is reached."""
+    """The records, with data that can be unpacked."""
     parts: dict[str, Part] = {}
     for record in records:
         if memoryview(record.data).cast("B")[0] == _ARROW:
@@ -52,12 +53,22 @@ def follow(records: Iterable[Record]) -> Iterator[Record]:
         kind, start, rest = bytes(record.data).decode().split(" ", 2)
         if kind == "spilled":
             size, path = rest.split(" ", 1)
-            with pa.OSFile(path) as file:
-                file.seek(int(start))
-                data = file.read_buffer(int(size))
+            data = Deferred(partial(_read_spilled, path, int(start), int(size)), int(size))
         else:
             path = unquote(urlsplit(rest).path)
             with reading_part(path):
-                parts = {path: parts.get(path) or Part(path)}
-                data = parts[path].data(int(start))
+                part = parts.get(path) or Part(path)
+            parts = {path: part}
+            data = Deferred(partial(_read_stored, part, path, int(start)), part.size(int(start)))
         yield record._replace(data=data)
+
+
+def _read_spilled(path: str, start: int, size: int) -> pa.Buffer:
+    with pa.OSFile(path) as file:
+        file.seek(start)
+        return file.read_buffer(size)
+
+
+def _read_stored(part: Part, path: str, row: int) -> pa.Buffer:
+    with reading_part(path):
+        return part.data(row)

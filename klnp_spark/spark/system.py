@@ -13,6 +13,7 @@ from scipy import sparse
 
 from klnp_spark.core.arrays import pack_bits, spans, unpack_bits
 from klnp_spark.core.keys import cell_of, members, rows_of, shot_of
+from klnp_spark.core.lanes import LANES, MOST_LANES
 from klnp_spark.core.solver import Solver
 from klnp_spark.core.traps import bypass_traps
 from klnp_spark.learn.recipe import Walk
@@ -20,6 +21,7 @@ from klnp_spark.spark.labelling import Known
 from klnp_spark.spark.task import Output, scatter
 from klnp_spark.store.messages import Rows
 
+_LANE_BYTES = 20  # of a block, for each row and concept that the solver works on at once
 SEEDED_ALPHA = 0.95  # how much of a walk survives each step, for concepts ranked from seeds
 
 
@@ -45,6 +47,7 @@ class Share:
     walk: Walk
     group: Group
     owner: np.ndarray  # the task that solves each cell's rows
+    block_bytes: int
 
     @property
     def name(self) -> tuple[int, int]:
@@ -78,7 +81,10 @@ class System:
     def solver(self) -> Solver:
         degree, edges = self.parts["rows"]["degree"], self.parts["edges"]
         indptr = np.cumulative_sum(degree, dtype=np.int32, include_initial=True)
-        return Solver(indptr, edges["column"], edges["weight"], len(self.parts["halo"]["key"]))
+        halo = len(self.parts["halo"]["key"])
+        room = self.share.block_bytes // (_LANE_BYTES * LANES * (len(self) + halo))
+        lanes = min(max(room, 1) * LANES, MOST_LANES)
+        return Solver(indptr, edges["column"], edges["weight"], halo, lanes)
 
     @property
     def matrix(self) -> sparse.csr_array:

@@ -38,8 +38,9 @@ def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str, Tables
 
 def score_new(job: Job, source: Source) -> Stream:
     """The `scores` table that the shots of `source` would have if they were added."""
-    shots = merge_shots(job, source, job.writer.manifest.stages["shots"], Edit())
-    scoring, views = build_graph(job, _labels(job))
+    labels = _labels(job)
+    shots = merge_shots(job, source, job.writer.manifest.stages["shots"], Edit(concepts=labels.concepts))
+    scoring, views = build_graph(job, labels)
     scoring.score(views)
     ids = pa.concat_arrays(
         [

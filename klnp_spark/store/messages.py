@@ -7,7 +7,8 @@ DataFrame or a Parquet file it is one record for each couple of megabytes:
     3      0       "halo"   0     0     Arrow IPC stream of {key: int64, point: float32[225]}
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,13 @@ class Message(NamedTuple):
     kind: str
     rows: Rows
     turn: int = 0  # a receiver can ask for its messages in order of turn
+
+
+class Deferred(NamedTuple):
+    """A record's data, left on disk until it is unpacked."""
+
+    load: Callable[[], pa.Buffer]
+    size: int  # or more
 
 
 class Record(NamedTuple):
@@ -94,11 +102,27 @@ def pack(rows: Rows) -> Iterator[pa.Buffer]:
 
 def unpack(records: Iterable[Record]) -> Rows:
     """The rows of these records as new arrays, in an order that does not depend on arrival."""
-    parts = []
-    for record in sorted(records, key=lambda record: (record.origin, record.part)):
-        batch = pa.ipc.open_stream(record.data).read_next_batch()
-        parts.append(dict(zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True)))
-    return join(parts)
+    ordered = sorted(records, key=lambda record: (record.origin, record.part))
+    sizes = [r.data.size if isinstance(r.data, Deferred) else len(r.data) for r in ordered]
+    left, count, arrays, others = sum(sizes), 0, dict[str, np.ndarray](), defaultdict(list)
+    for (*_, data), size in zip(ordered, sizes, strict=True):
+        stream = pa.ipc.open_stream(data.load() if isinstance(data, Deferred) else data)
+        batch = stream.read_next_batch()
+        stop, left = count + len(batch), left - size
+        # Each part is copied straight into room for all, whose unused end is never touched.
+        room = stop + left * len(batch) * 9 // (8 * max(batch.nbytes, 1))
+        for name, array in zip(batch.schema.names, map(_from_arrow, batch.columns), strict=True):
+            if not isinstance(array, np.ndarray):
+                others[name].append(array)
+                continue
+            held = arrays.setdefault(name, array[:0].copy())
+            if len(held) < stop or not np.can_cast(array.dtype, held.dtype):
+                arrays[name] = np.empty((room, *array.shape[1:]), np.result_type(held, array))
+                arrays[name][:count] = held[:count]
+            arrays[name][count:stop] = array
+        count = stop
+    names = batch.schema.names
+    return {n: pa.concat_arrays(others[n]) if n in others else arrays[n][:count] for n in names}
 
 
 def to_arrow(array: Any) -> pa.Array:

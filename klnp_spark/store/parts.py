@@ -35,12 +35,18 @@ class Part:
 
     def data(self, row: int) -> pa.Buffer:
         """The `data` of one record."""
-        group = int(np.searchsorted(self._starts, row, side="right")) - 1
-        held, column = self._last
+        group, (held, column) = self._group(row), self._last
         if column is None or held != group:
             column = self._file.read_row_group(group, ["data"], use_threads=False)["data"]
             self._last = group, column
         return column[row - int(self._starts[group])].as_buffer()
+
+    def size(self, row: int) -> int:
+        """The bytes of a record's row group."""
+        return self._file.metadata.row_group(self._group(row)).total_byte_size
+
+    def _group(self, row: int) -> int:
+        return int(np.searchsorted(self._starts, row, side="right")) - 1
 
     @cached_property
     def _starts(self) -> np.ndarray:

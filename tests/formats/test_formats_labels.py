@@ -1,4 +1,7 @@
+import contextlib
 import io
+import tempfile
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -6,7 +9,8 @@ import pytest
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats import any_table as module
-from klnp_spark.formats.labels import read_labels
+from klnp_spark.formats.labels import load_labels
+from klnp_spark.store.files import LocalLocation
 
 CLEAN = "id,concept,label\n7,sky,1\n007,sky,0\n007,car,1\n7,car,\n"
 
@@ -20,8 +24,11 @@ def as_bytes(content):
 
 
 def read(*contents):
-    files = [(f"part{at}", io.BytesIO(as_bytes(content))) for at, content in enumerate(contents)]
-    return read_labels(files, "labels")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        Path("labels").mkdir()
+        for at, content in enumerate(contents):
+            Path("labels", f"part{at}").write_bytes(as_bytes(content))
+        return load_labels(LocalLocation(Path("labels")))
 
 
 def assert_clean(labels):
@@ -98,7 +105,7 @@ def test_ids_stay_text_and_sort_by_bytes():
         (["id,concept\na,caf\u00e9\nb,cafe\u0301\n"], "the way a character is encoded"),
         ([CLEAN + "8,,1\n"], "id '8' has no concept"),
         ([CLEAN + ",sky,1\n"], "after id '7' has no id"),
-        ([CLEAN, "id,concept\n8,sky\n"], "part0 has a 'label' column and part1 has none"),
+        ([CLEAN, "id,concept\n8,sky\n"], "part0 has a 'label' column and .*part1 has none"),
         (["id,concept,lable\na,sky,\n"], "'lable' looks like one"),
         (["id,concept,seen\na,sky,no\n"], "'seen' looks like one"),
         (["id,concept,kind\na,sky,negative\n"], "'kind' looks like one"),
@@ -108,7 +115,6 @@ def test_ids_stay_text_and_sort_by_bytes():
         (["id,concpet,label\na,sky,1\n"], "Did you mean 'concpet'"),
         (["id,concept,label\n"], "empty"),
         ([""], "empty"),
-        ([], "empty"),
         ([(CLEAN + "é,sky,1\n").encode("latin-1")], "UTF-8"),
         ([{"id": [1.0], "concept": ["sky"]}], "'id' column holds double"),
         ([{"id": [1], "concept": ["sky"], "label": [[1]]}], "'label' column holds list"),

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from klnp_spark.errors import InputError
 from klnp_spark.formats.feature_csv import csv_layout
 from klnp_spark.formats.features import feature_columns, read_features
-from klnp_spark.formats.labels import read_labels
+from klnp_spark.formats.labels import load_labels
 from klnp_spark.formats.writers import write_table
 from klnp_spark.labels import LabelTable
+from klnp_spark.store.files import LocalLocation
 
 TABLE = pa.table({"id": ["007", "é"], "x": [[0.5, -2.0], [1e-7, 3.0]]})
 AWKWARD = "'\"=+-@,;| \t\u00a0é01.e\\"
@@ -89,8 +90,7 @@ def test_labels_round_trip(tmp_path_factory, labels, concept, format):
     table = pa.table({"id": ids, "concept": concepts, "label": list(labels.values())})
     out = tmp_path_factory.getbasetemp() / "labels"
     write(table, out, format)
-    with out.open("rb") as file:
-        assert read_labels([("labels", file)], "labels") == LabelTable.from_long(table, "labels")
+    assert load_labels(LocalLocation(out)) == LabelTable.from_long(table, "labels")
 
 
 @seeded
