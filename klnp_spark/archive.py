@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import SparkSession
 
-    from klnp_spark.evaluation import Evaluation
+    from klnp_spark.evaluation import Comparison, Evaluation
     from klnp_spark.formats.label_values import MinusOne
     from klnp_spark.labels import LabelTable
     from klnp_spark.spark.job import Job
@@ -156,6 +156,8 @@ class Archive:
         cutoff: int | None = 2000,
         denominator: str = "capped",
         judged_only: bool = False,
+        depths: Sequence[int] = (10, 100),
+        minus_one: "MinusOne | None" = None,
     ) -> "Evaluation":
         """Average precision over the unlabelled shots, against a table of labels or tags.
 
@@ -164,13 +166,81 @@ class Archive:
         from klnp_spark.evaluation import evaluate
         from klnp_spark.tables import Tables
 
-        arguments = self._read_labels(truth, None), str(truth), cutoff, denominator, judged_only
+        known = self._read_truth(truth, minus_one)
+        arguments = known, str(truth), cutoff, denominator, judged_only, depths, known.pooled
         return self._read(
             lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
         )
 
+    def evaluate_run(
+        self,
+        run: PathLike,
+        truth: PathLike,
+        cutoff: int | None = 2000,
+        denominator: str = "capped",
+        judged_only: bool = False,
+        depths: Sequence[int] = (10, 100),
+        labels: PathLike | None = None,
+        minus_one: "MinusOne | None" = None,
+    ) -> "Evaluation":
+        """The same for a run file, made from `labels`. The archive itself is not read."""
+        from klnp_spark.evaluation import evaluate_run
+        from klnp_spark.formats.runs import read_run
+
+        known, location = self._read_labels(truth, minus_one), self._locate(run)
+        used = None if labels is None else self._read_labels(labels, minus_one)
+        try:
+            with ExitStack() as opened:
+                files = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
+                table = read_run(files, str(run))
+        except OSError as error:
+            raise InputError(f"{location} cannot be read: {error.strerror}.") from None
+        options = cutoff, denominator, judged_only, depths, known.pooled, used
+        return evaluate_run(table, str(run), known, str(truth), *options)
+
+    def compare(
+        self,
+        truth: PathLike,
+        methods: Sequence[str] = ("auto", "klnp", "lnp", "grf", "consistency"),
+        cutoff: int | None = 2000,
+        denominator: str = "capped",
+        judged_only: bool = False,
+        minus_one: "MinusOne | None" = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+    ) -> "Comparison":
+        """Each method's AP on each view and on their fusion. The archive stays as it is."""
+        from klnp_spark.evaluation import FUSION, Comparison, evaluate
+        from klnp_spark.spark.trials import compare
+
+        for method in methods:
+            _changes(None, {"method": method})
+        arguments = self._read_truth(truth, minus_one), str(truth), cutoff, denominator, judged_only
+        with self._trial(settings) as job:
+            return Comparison(
+                {
+                    (method, view or FUSION): evaluate(tables.columns, *arguments)
+                    for method, view, tables in compare(job, methods)
+                }
+            )
+
+    def _read_truth(self, truth: PathLike, minus_one: "MinusOne | None") -> "LabelTable":
+        from klnp_spark.formats.labels import check_not_features
+
+        views, known = (
+            self._manifest().stages["shots"].info["views"],
+            self._read_labels(truth, minus_one),
+        )
+        check_not_features(known.concepts, views, str(truth))
+        return known
+
     def _update(
-        self, input: PathLike | None, labels: PathLike | None, changes: dict[str, Any], minus_one: "MinusOne | None" = None, **edit: Any
+        self,
+        input: PathLike | None,
+        labels: PathLike | None,
+        changes: dict[str, Any],
+        minus_one: "MinusOne | None" = None,
+        **edit: Any,
     ) -> dict[str, Any]:
         from klnp_spark.labels import LabelTable
         from klnp_spark.spark import pipeline
@@ -178,7 +248,9 @@ class Archive:
         from klnp_spark.spark.sources import Source
 
         source = None if input is None else Source(self._locate(input))
-        given = LabelTable.empty() if labels is None else self._read_labels(labels, minus_one, source)
+        given = (
+            LabelTable.empty() if labels is None else self._read_labels(labels, minus_one, source)
+        )
         with self._job(changes) as job:
             for notice in given.notices:
                 job.progress.notice(notice)

@@ -27,6 +27,7 @@ class LabelTable:
     concepts: tuple[str, ...]
     matrix: np.ndarray
     notices: tuple[str, ...] = ()
+    pooled: pa.Table | None = None  # `id` and `concept` of the rows that were read with no label
 
     @classmethod
     def empty(cls) -> Self:
@@ -61,7 +62,8 @@ class LabelTable:
                 f"{source}: there are opposite labels for {pair(at)}. Keep one of them."
             )
         flat[negative_cells] = 0
-        return cls(ids, tuple(concepts.to_pylist()), matrix)
+        pooled = table.select(["id", "concept"]).filter(labels == UNKNOWN)
+        return cls(ids, tuple(concepts.to_pylist()), matrix, pooled=pooled)
 
     def to_long(self) -> pa.Table:
         """The known labels as `id`, `concept`, `label`, sorted by id and then concept."""

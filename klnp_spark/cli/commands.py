@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from klnp_spark.archive import Archive
-from klnp_spark.cli import report
+from klnp_spark.cli import measures, report
 from klnp_spark.errors import SettingsError
 
 app = typer.Typer(
@@ -40,6 +40,12 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 class Denominator(StrEnum):
     capped = "capped"
     relevant = "relevant"
+
+
+Truth = Annotated[str, Option(metavar="PATH", help="A table of labels or tags, or qrels.")]
+Cutoff = Annotated[int, Option(min=0, help="Shots a concept that count. 0 means all.")]
+Divisor = Annotated[Denominator, Option(help="capped is TRECVID's, and relevant is trec_eval's.")]
+JudgedOnly = Annotated[bool, Option("--judged-only", help="Skip shots that the truth leaves out.")]
 
 
 def _archive(
@@ -80,7 +86,7 @@ def demo(
         archive, settings = _archive(folder or f"{scratch}/archive", master, config, changes)
         features, labels, truth = write_demo_input(Path(scratch))
         report.run(archive.annotate(features, labels, settings=settings))
-        report.evaluation(archive.evaluate(truth))
+        measures.evaluation(archive.evaluate(truth))
 
 
 @app.command()
@@ -106,7 +112,13 @@ def annotate(
     """Take in features and labels, and rank every shot. Only missing work is done."""
     archive, settings = _archive(folder, master, config, changes)
     result = archive.annotate(
-        input, labels, concepts=concepts, views=views, method=method, minus_one=minus_one, settings=settings
+        input,
+        labels,
+        concepts=concepts,
+        views=views,
+        method=method,
+        minus_one=minus_one,
+        settings=settings,
     )
     (report.as_json if as_json else report.run)(result)
 
@@ -176,7 +188,7 @@ def export(
     folder: Folder,
     table: Annotated[str, Argument(help="scores, ranking, graph, labels, features or shots.")],
     out: Out,
-    format: Annotated[str | None, Option(help="parquet, csv or tsv.")] = None,
+    format: Annotated[str | None, Option(help="parquet, csv, tsv, run or qrels.")] = None,
     top: Annotated[int, Option(min=0, help="Shots a concept in `ranking`. 0 means all.")] = 2000,
     master: Master = None,
     config: Config = None,
@@ -189,24 +201,72 @@ def export(
 
 @app.command()
 def evaluate(
-    folder: Folder,
-    truth: Annotated[str, Option(metavar="PATH", help="A table of labels or tags.")],
-    cutoff: Annotated[int, Option(min=0, help="Shots a concept that count. 0 means all.")] = 2000,
-    denominator: Annotated[
-        Denominator, Option(help="capped is TRECVID's, and relevant is trec_eval's.")
-    ] = Denominator.capped,
-    judged_only: Annotated[
-        bool, Option("--judged-only", help="Skip shots that the truth leaves out.")
-    ] = False,
+    truth: Truth,
+    folder: Annotated[str | None, Argument(metavar="[ARCHIVE]", help="Or give --run.")] = None,
+    run: Annotated[
+        str | None, Option(metavar="FILE", help="A TREC run, or a ranking or scores table.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="PATH", help="The labels that made the run. They never count.")
+    ] = None,
+    precision_at: Annotated[
+        list[int] | None, Option(min=1, metavar="K", help="10 and 100 unless given. Repeatable.")
+    ] = None,
+    cutoff: Cutoff = 2000,
+    denominator: Divisor = Denominator.capped,
+    judged_only: JudgedOnly = False,
+    minus_one: MinusOne = None,
     as_json: Json = False,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
 ) -> None:
     """Measure average precision over the unlabelled shots."""
-    archive = _archive(folder, master, config, changes)[0]
-    result = archive.evaluate(truth, cutoff or None, denominator.value, judged_only)
+    if (folder is None) == (run is None) or (labels and not run):
+        raise typer.BadParameter("Give either ARCHIVE, or --run FILE with any --labels.")
+    archive = _archive(folder or ".", master, config, changes)[0]
+    options = cutoff or None, denominator.value, judged_only, precision_at or (10, 100)
+    if run is None:
+        result = archive.evaluate(truth, *options, minus_one)
+    else:
+        result = archive.evaluate_run(run, truth, *options, labels, minus_one)
     if as_json:
         report.as_json(result.as_json())
     else:
-        report.evaluation(result)
+        measures.evaluation(result)
+
+
+@app.command()
+def compare(
+    folder: Folder,
+    truth: Truth,
+    methods: Annotated[
+        str, Option(metavar="A,B", help="The methods to compare.")
+    ] = "auto,klnp,lnp,grf,consistency",
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw the tables, as PNG, SVG or PDF.")
+    ] = None,
+    cutoff: Cutoff = 2000,
+    denominator: Divisor = Denominator.capped,
+    judged_only: JudgedOnly = False,
+    minus_one: MinusOne = None,
+    as_json: Json = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Measure each method on each view and on their fusion, as the paper's tables do."""
+    from klnp_spark.evaluation.chart import picture_format
+
+    if plot:
+        picture_format(plot)
+    archive, settings = _archive(folder, master, config, changes)
+    names = [name.strip().lower() for name in methods.split(",")]
+    options = cutoff or None, denominator.value, judged_only, minus_one
+    result = archive.compare(truth, names, *options, settings=settings)
+    if as_json:
+        report.as_json(result.as_json())
+    else:
+        measures.comparison(result)
+    if plot:
+        result.draw(plot)

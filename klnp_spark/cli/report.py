@@ -2,14 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
-
-if TYPE_CHECKING:
-    from klnp_spark.evaluation import Evaluation
 
 _SHOWN = 3  # top shots of each concept
 
@@ -37,23 +34,6 @@ def status(result: dict[str, Any]) -> None:
         _say(f"  {name} = {listed or ('auto' if value is None else value)}")
     if result["damaged"]:
         _say(f"Damaged: {', '.join(result['damaged'])}. `klnp annotate` computes them again.")
-
-
-def evaluation(result: "Evaluation") -> None:
-    rows = ((name, f"{result.relevant[name]:,}", f"{ap:.4f}") for name, ap in result.ap.items())
-    _table(["concept", ">relevant", ">AP"], rows)
-    depth = f"top {result.cutoff:,}" if result.cutoff else "whole ranking of"
-    divisor = {"capped": "min(relevant, cut-off), as TRECVID", "relevant": "relevant, as trec_eval"}
-    _say(
-        f"MAP {result.map:.4f} ({depth} unlabelled shots; divided by {divisor[result.denominator]})"
-    )
-    if result.skipped:
-        _say(f"Left out, as not ranked or with nothing left to find: {', '.join(result.skipped)}.")
-    if result.unjudged and not result.judged_only:
-        _say(
-            f"The truth leaves out up to {result.unjudged:,} shots, which count as not relevant. "
-            "--judged-only skips them."
-        )
 
 
 def _choices(result: dict[str, Any]) -> None:

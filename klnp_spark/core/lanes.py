@@ -23,7 +23,16 @@ def zeros(rows: int, lanes: int, dtype: np.dtype | type) -> np.ndarray:
 
 @intrinsic
 def _relax_row(
-    _: Any, indices: Any, data: Any, start: Any, stop: Any, x: Any, free: Any, out: Any, row: Any, width: Any
+    _: Any,
+    indices: Any,
+    data: Any,
+    start: Any,
+    stop: Any,
+    x: Any,
+    free: Any,
+    out: Any,
+    row: Any,
+    width: Any,
 ) -> Any:
     """out[row] = free[row]·Σ data[e]·x[indices[e]], over e in [start, stop).
 

@@ -1,10 +1,9 @@
 """Labels from a table file of any format and form, or from a folder's parts."""
 
-import io
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from dataclasses import replace
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -24,7 +23,7 @@ from klnp_spark.formats.columns import (
 )
 from klnp_spark.formats.feature_files import look_over
 from klnp_spark.formats.features import TAG_COLUMNS
-from klnp_spark.formats.files import File, is_table, read_start
+from klnp_spark.formats.files import File, is_table
 from klnp_spark.formats.label_forms import Part, read_form
 from klnp_spark.formats.label_studio import is_annotations, read_annotations
 from klnp_spark.formats.label_values import MinusOne, settle_minus_one

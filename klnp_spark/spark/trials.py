@@ -19,27 +19,25 @@ from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.messages import unpack
 from klnp_spark.tables import Stream, Tables
 
-FUSION = "fusion"
 
-
-def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str, Tables]]:
-    """The scores of each method, on each view and on their fusion. Methods share one search."""
+def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None, Tables]]:
+    """The scores of each method, on each view and on their fusion (None)."""
     job.stages["shots"], given = job.writer.manifest.stages["shots"], job.settings
     labels = _labels(job)
     for method in methods:
         job.settings = given.updated({"method": method})
         scoring, names = build_graph(job, labels)
-        choices = [(name, [name]) for name in names] + [(FUSION, names)] * (len(names) > 1)
-        for name, views in choices:
-            job.progress.detail(f"{method}, {name}")
-            scoring.score(views)
+        for name in [*names, None] if len(names) > 1 else names:
+            scoring.score([name] if name else names)
             yield method, name, _tables(job)
 
 
 def score_new(job: Job, source: Source) -> Stream:
     """The `scores` table that the shots of `source` would have if they were added."""
     labels = _labels(job)
-    shots = merge_shots(job, source, job.writer.manifest.stages["shots"], Edit(concepts=labels.concepts))
+    shots = merge_shots(
+        job, source, job.writer.manifest.stages["shots"], Edit(concepts=labels.concepts)
+    )
     scoring, views = build_graph(job, labels)
     scoring.score(views)
     ids = pa.concat_arrays(
