@@ -1,4 +1,4 @@
-"""Sparse products for many concepts at a time. Each is a *lane* of an (n, 8, 16 or 24) array."""
+"""Sparse products for many concepts at a time. Each is a *lane* of an (n, 8 or 16) array."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from numba.core import cgutils
 from klnp_spark.core.jit import bare_kernel, intrinsic
 
 LANES = 8  # one vector register
-MOST_LANES = 24  # a row's edges cost little more to follow for three registers than for one
+_AHEAD = 48  # edges; their values are asked for early, as they are seldom in the cache
+MOST_LANES = 16  # one cache line, which costs a fifth more to fetch than half of one
 
 
 def zeros(rows: int, lanes: int, dtype: np.dtype | type) -> np.ndarray:
@@ -57,9 +58,20 @@ def _relax_row(
             for kind in (context.get_value_type(x.dtype), ir.IntType(8), ir.IntType(32))
         )
         total = cgutils.alloca_once_value(builder, numbers(None))
+        index, word = values[2].type, ir.IntType(32)
+        edges = context.make_array(indices)(context, builder, values[0]).nitems
+        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+
         with cgutils.for_range(builder, values[3], start=values[2]) as edge:
+            ahead = builder.add(edge.index, index(_AHEAD))
+            ahead = builder.select(builder.icmp_signed("<", ahead, edges), ahead, edge.index)
+            wanted = lanes_of(4, builder.load(item(0, ahead)), numbers)
+            for line in range(lanes * x.dtype.bitwidth // 512):
+                place = builder.gep(builder.bitcast(wanted, cgutils.voidptr_t), [word(64 * line)])
+                builder.call(prefetch, [place, word(0), word(3), word(1)])
             weight = builder.load(item(1, edge.index))
-            weight = builder.insert_element(numbers(None), weight, positions.element(0))
+            weight = builder.insert_element(numbers(None), weight, word(0))
             weight = builder.shuffle_vector(weight, weight, positions(None))
             read = builder.load(lanes_of(4, builder.load(item(0, edge.index)), numbers), align=4)
             term = builder.fmul(weight, read, flags=["contract"])

@@ -72,7 +72,7 @@ class Solver:
             if start is not None:
                 x[: len(free)] = _lanes(start, lanes)
             if source:
-                given = np.zeros(moving.shape)
+                given = np.zeros((len(free), width))
                 given[source[0]] = _lanes(source[1], lanes)
             self._refine(moving, given, x, _lanes(residual[None], lanes)[0])
             out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
