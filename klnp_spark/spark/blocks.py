@@ -169,7 +169,7 @@ class Blocks:
         with self._job():
             for record in follow(read_records(beside(messages).toArrow())):
                 by_block[record.block].append(record)
-        return {block: unpack(by_block.pop(block)) for block in list(by_block)}
+            return {block: unpack(by_block.pop(block)) for block in list(by_block)}
 
     def _configure(self, properties: dict[str, Any]) -> None:
         for name, value in properties.items():
