@@ -18,6 +18,7 @@ from pyspark.sql import SparkSession
 from klnp_spark import errors
 from klnp_spark.errors import ArchiveError, KlnpError, PlatformError
 from klnp_spark.java import java_problem
+from klnp_spark.spark.jvm import local_options
 
 # Arrays travel as large binary records that do not compress.
 _DEFAULTS = {
@@ -30,11 +31,6 @@ _DEFAULTS = {
     "spark.executorEnv.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # far fewer page faults
     "spark.buffer.size": str(2**20),
 }
-# In local mode the JVM only passes bytes along, so a quick start matters more than peak speed.
-_LOCAL_JAVA = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -XX:MetaspaceSize=256m -Xmn256m "
-    "-XX:InitialHeapSize=448m -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
-)
 
 
 def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -> SparkSession:
@@ -65,7 +61,7 @@ def _launch_jvm(given: dict[str, str]) -> None:
             "spark.ui.enabled": "false",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{max(min(512 * max(slots, 2), _memory_mb() // 4), 768)}m",
-            "spark.driver.extraJavaOptions": _LOCAL_JAVA,
+            "spark.driver.extraJavaOptions": local_options(),
             "spark.python.unix.domain.socket.enabled": str(len(tempfile.gettempdir()) < 50).lower(),
         }
         given.pop("spark.master", None)

@@ -1,5 +1,7 @@
 """What runs inside a task: a step reads its inbox, and yields messages and notes."""
 
+import gc
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -120,6 +122,7 @@ class Task(NamedTuple):
     def _run(self, source: Any, origin: int) -> Iterator[list[Record]]:
         context = TaskContext.get()
         _limit_threads(max(1, int(context.cpus())) if context else 1)
+        _freeze(len(sys.modules))
         arguments = {
             name: value.value if isinstance(value, Broadcast) else value
             for name, value in self.arguments.items()
@@ -150,3 +153,9 @@ def _partition() -> int:
 def _limit_threads(cpus: int) -> None:
     """Spark sets OMP_NUM_THREADS, but a stray OPENBLAS_NUM_THREADS would overrule it."""
     threadpool_limits(cpus)
+
+
+@cache
+def _freeze(modules: int) -> None:
+    """Spark collects garbage after every task, and going over the imports took most of its time."""
+    gc.freeze()
