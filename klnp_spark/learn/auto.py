@@ -1,5 +1,6 @@
 """The `auto` method: choose a prior, then the walks over it, from the labels alone."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from klnp_spark.core.links import both_ways
 from klnp_spark.core.weights import Rule
 from klnp_spark.labels import UNKNOWN
+from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts, landmarks_for
 from klnp_spark.learn.pilot import Pilot, Points, base_rates, testable
 from klnp_spark.learn.prior import Term, fit
@@ -40,6 +42,8 @@ def choose(
     labels = _with_stand_ins(drawn)
     landmarks = landmarks_for(labels)
     panel = choose_experts(pilot, scaling, len(landmarks), names)
+    if coupled := couple(pilot, panel.folded):
+        panel = replace(panel, folded=coupled[0])
     walks, prior_weight, held_out = _choose_walks(pilot, rules, panel)
     base = base_rates(labels)
     targets = labels - base
@@ -50,6 +54,8 @@ def choose(
     for expert, weight in zip(panel.experts, panel.weights, strict=True):
         if len(landmarks):
             terms.append(fit(expert, points, labels, targets, landmarks).weighted(weight))
+    if coupled:
+        terms = [term.mixed(coupled[1]) for term in terms]
     ap, experts = pilot.average_precisions(held_out), panel.describe() if len(landmarks) else []
     return Recipe(walks, ap, terms, prior_weight, base, experts)
 

@@ -4,7 +4,7 @@ The kernel is exp(−‖x − y‖). It is a mixture of RBF kernels of all width
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,9 +50,10 @@ class Term:
 
     def weighted(self, weight: np.ndarray) -> "Term":
         factor = weight.astype(np.float32)
-        return Term(
-            self.placement, self.landmarks, self.coefficients * factor, self.intercept * factor
-        )
+        return replace(self, coefficients=self.coefficients * factor, intercept=self.intercept * factor)
+
+    def mixed(self, matrix: np.ndarray) -> "Term":
+        return replace(self, coefficients=self.coefficients @ matrix, intercept=self.intercept @ matrix)
 
 
 def predict(terms: list[Term], points: Points, rows: slice = slice(None)) -> np.ndarray:
