@@ -7,7 +7,6 @@ import numpy as np
 
 from klnp_spark.core.links import both_ways
 from klnp_spark.core.weights import Rule
-from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts, landmarks_for
 from klnp_spark.learn.pilot import Pilot, Points, base_rates, testable
@@ -96,9 +95,12 @@ def _choose_walks(
     kept[0] = kept[1 + np.argmax(mix[1:] + 1e-9 * default[1:])] = True
     mix = np.maximum(stack.pooled(default * kept), 1e-3 * kept)
     weights = stack.weights(mix)
-    # With no negatives, plain KLNP scores everything alike.
-    one_sided = ~(pilot.labels == 0).any(axis=0) | (pilot.labels == UNKNOWN).all(axis=0)
-    weights[0, one_sided] = np.maximum(weights[0, one_sided], 0.25 * weights[:, one_sided].sum(0))
+    # A name's score is noisier than a regression's, so alone it is worth less than when smoothed.
+    weights[0, (pilot.labels != 1).all(axis=0)] /= 10
+    # With no negatives, plain KLNP scores everything alike, and the prior stands in for it.
+    slow, one_sided = [False, *(c.alpha == 1 for _, c in tried)], (pilot.labels != 0).all(axis=0)
+    weights[0, one_sided] += weights[slow][:, one_sided].sum(axis=0)
+    weights[np.ix_(slow, one_sided)] = 0
     weights /= weights.sum(axis=0)
     walks = [
         Walk(view, weights[at], candidate.alpha, candidate.symmetric)

@@ -39,9 +39,12 @@ class Term:
     landmarks: np.ndarray | None  # placed; None if linear
     coefficients: np.ndarray  # (landmarks or dimensions, columns)
     intercept: np.ndarray
+    exponents: np.ndarray | None = None  # if given, the regressors are exp(placed @ exponents)
 
     def predict(self, points: Points, rows: slice) -> np.ndarray:
         placed = place(self.placement, points, rows)
+        if self.exponents is not None:
+            placed = np.exp(np.minimum(placed @ self.exponents, 8))
         if self.landmarks is None:
             return placed @ self.coefficients + self.intercept
         tiles = spans(len(placed), max(_TILE // len(self.landmarks), 128))
@@ -50,10 +53,14 @@ class Term:
 
     def weighted(self, weight: np.ndarray) -> "Term":
         factor = weight.astype(np.float32)
-        return replace(self, coefficients=self.coefficients * factor, intercept=self.intercept * factor)
+        return replace(
+            self, coefficients=self.coefficients * factor, intercept=self.intercept * factor
+        )
 
     def mixed(self, matrix: np.ndarray) -> "Term":
-        return replace(self, coefficients=self.coefficients @ matrix, intercept=self.intercept @ matrix)
+        return replace(
+            self, coefficients=self.coefficients @ matrix, intercept=self.intercept @ matrix
+        )
 
 
 def predict(terms: list[Term], points: Points, rows: slice = slice(None)) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from klnp_spark.learn import auto
-from klnp_spark.learn.names import Namer, name_term
+from klnp_spark.learn.names import Namer, name_term, name_vectors
 from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
 from klnp_spark.learn.recipe import Recipe
 from klnp_spark.spark.job import Job
@@ -102,7 +102,8 @@ class Scoring:
             rules = {view: setup.rule for view, setup in setups.items()}
             names = None
             if namer := self._namer(views):
-                names = name_term(namer.view, pilot.points[namer.view], namer.vectors(concepts))
+                vectors = name_vectors(namer, concepts)
+                names = name_term(namer.view, pilot.points[namer.view], vectors)
             return auto.choose(pilot, drawn, points, rules, settings.features.scale, names)
 
     def _build(self, views: list[str], recipe: Recipe | None, folder: Location) -> dict[str, Any]:
