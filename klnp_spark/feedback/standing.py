@@ -1,0 +1,45 @@
+"""A pool under some labels: its scores, and what the default strategy can say about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from klnp_spark.feedback.ledger import Labels
+from klnp_spark.feedback.lens import Examples, Field
+from klnp_spark.feedback.ranker import Ranker
+from klnp_spark.feedback.shots import Pool
+
+
+@dataclass(frozen=True)
+class Standing:
+    pool: Pool
+    field: Field
+    labels: Labels
+    examples: Examples
+    label: np.ndarray  # 1, 0 or −1 for each row of the pool
+    score: np.ndarray
+    wishes: Callable[[], list[np.ndarray]] | None  # None while nothing is known to be relevant
+    ranker: Ranker | None
+
+    def chance(self, id: str) -> float | None:
+        """That an unlabelled shot is relevant, if there is anything to go by."""
+        if self.ranker and self.wishes and id in self.pool.row:
+            return float(self.ranker.chances[self.pool.row[id]])
+        return None
+
+    def precision(self, ids: Sequence[str]) -> float:
+        """The expected share of these shots that are relevant."""
+        return sum(self.labels.get(id_, self.chance(id_) or 0) for id_ in ids) / max(len(ids), 1)
+
+    def reasons(self, id: str, count: int) -> list[tuple[object, float]]:
+        """The other examples that most raise this shot's score, then those that most lower it."""
+        if not self.ranker or id not in self.pool.row:
+            return []
+        pulls, keys = self.ranker.pulls(self.pool.row[id]), self.examples.keys
+        # A no that lies far away raises a score too, but nobody would call that a reason.
+        telling = [at for at in np.argsort(-np.abs(pulls)) if keys[at] != id]
+        positive = self.examples.positive
+        up = [at for at in telling if positive[at] and pulls[at] > 0]
+        down = [at for at in telling if not positive[at] and pulls[at] < 0]
+        return [(keys[at], float(pulls[at])) for at in up[:count] + down[:count]]
