@@ -22,21 +22,21 @@ def folder(spark, tmp_path):
 
 
 def precision(ids, wanted="0"):
-    return np.mean([kind(id_) == wanted for id_ in ids if id_ not in COPIES])
+    return np.mean([kind(id_) == wanted for id_ in ids])
 
 
 @every_strategy
 def test_labels_improve_the_ranking_and_are_never_asked_for_again(folder, strategy):
-    session = Session(open_library(folder, "a", "b"), ["0/000"], strategy)
-    before, asked = precision(session.ranking(60)), ["0/000"]
+    session = Session(open_library(folder, "a", "b"), ["3/003"], strategy)
+    before, asked = precision(session.ranking(60), "3"), ["3/003"]
     for _ in range(4):
         asked += (batch := session.suggest(10))
-        session.mark({id_: kind(id_) == "0" for id_ in batch})
+        session.mark({id_: kind(id_) == "3" for id_ in batch})
     assert len(set(asked)) == 41
-    ranking, positives = session.ranking(1000), [id_ for id_ in asked if kind(id_) == "0"]
+    ranking, positives = session.ranking(1000), [id_ for id_ in asked if kind(id_) == "3"]
     assert sorted(ranking) == sorted(IDS)
     assert set(ranking[: len(positives)]) == set(positives)
-    assert precision(ranking[:60]) > max(before, 0.75)
+    assert precision(ranking[:60], "3") > 0.9 > 0.5 > before
 
 
 @every_strategy
