@@ -1,6 +1,6 @@
 """Whole processes, side by side: `klnp annotate` and the baseline script.
 
-python benchmarks/whole_job.py WORK_FOLDER paper|half-million|growth|large
+python benchmarks/whole_job.py WORK_FOLDER paper|half-million|add|growth|large
 """
 
 import json
@@ -11,7 +11,8 @@ from pathlib import Path
 import data
 import numpy as np
 import pandas as pd
-import traffic
+import pyarrow as pa
+import pyarrow.parquet as pq
 from measure import KLNP, Run, measure, verdict
 from sklearn.metrics import average_precision_score
 
@@ -20,16 +21,17 @@ from klnp_spark import Archive
 BASELINE = [sys.executable, Path(__file__).with_name("baseline.py")]
 
 
-def ours(job: Path, *settings: str) -> tuple[Run, float]:
-    archive = job / "archive"
+def ours(job: Path, method: str, *settings: str) -> tuple[Run, float]:
+    archive, settings = job / "archive", (f"method={method}", *settings)
     shutil.rmtree(archive, ignore_errors=True)
     options = [word for setting in settings for word in ("--set", setting)]
     files = ["--input", job / "features", "--labels", job / "labels.parquet"]
-    run = measure(*KLNP, "annotate", archive, *files, "--method", "klnp", "--json", *options)
+    run = measure(*KLNP, "annotate", archive, *files, "--json", *options)
     score = Archive(archive).evaluate(job / "truth.parquet", None, judged_only=True).map
     report = json.loads(run.output)
     stages = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in report["seconds"].items())
     print(f"klnp {job.name} {' '.join(settings)}: {_figures(run, score)}\n  {stages}")
+    print(f"  walks: {[(w['alpha'], round(w['weight'], 2)) for w in report['chosen']['walks']]}")
     for name, view in report["views"].items():
         print(
             f"  {name}: {view['search']}, {view['probes']} probes, recall {view['recall']:.3f}, "
@@ -54,30 +56,48 @@ def _figures(run: Run, score: float) -> str:
 def warm_up(work: Path) -> None:
     """Both sides compile on first use."""
     job = data.job(work, 21_000, (32,), 500)
-    ours(job, "memory.block_mb=2", "graph.search=approximate")
+    ours(job, "auto", "memory.block_mb=2", "graph.search=approximate")
+    ours(job, "auto")
     script(job, "approximate")
 
 
 def paper(work: Path) -> None:
     job = data.job(work, 61_901, (225, 75, 144), 50_000)
-    (default, _), (exact, _) = ours(job), ours(job, "graph.search=exact")
+    (default, _), (exact, _) = ours(job, "klnp"), ours(job, "klnp", "graph.search=exact")
     rival, _ = script(job, "exact")
     script(job, "approximate")
     verdict("Speed-up over the exact script", rival.seconds / default.seconds, 1.5)
     verdict("The same, with exact search", rival.seconds / exact.seconds, 1.5)
+    verdict("Time of auto over klnp", ours(job, "auto")[0].seconds / default.seconds, 2, True)
     verdict("Peak GB", max(default.peak_gb, exact.peak_gb), 4, at_most=True)
 
 
 def half_million(work: Path) -> None:
     job = data.job(work, 500_000, (225,), 5_000)
-    (run, score), (rival, rival_score) = ours(job), script(job, "approximate")
+    (run, score), (rival, rival_score) = ours(job, "klnp"), script(job, "approximate")
     verdict("Speed-up over the approximate script", rival.seconds / run.seconds, 2)
     verdict("Share of its MAP", score / rival_score, 0.99)
+    verdict("Time of auto over klnp", ours(job, "auto")[0].seconds / run.seconds, 2, True)
+
+
+def add(work: Path) -> None:
+    """The graph alone, as an archive with no labels has. The new ids fall among the others."""
+    job, new = data.job(work, 500_000, (225,), 5_000), work / "new.parquet"
+    ids = pa.array([f"s{row:08}b" for row in range(0, 500_000, 100)])
+    points = data.features(565_000, 225)[-len(ids) :]
+    pq.write_table(pa.table({"id": ids, "v225": data.vectors(points)}), new)
+    shutil.rmtree(job / "archive", ignore_errors=True)
+    spent = []
+    for source in job / "features", new:
+        report = json.loads(measure(*KLNP, "add", job / "archive", source, "--json").output)
+        print(source.name, {stage: round(time, 1) for stage, time in report["seconds"].items()})
+        spent.append(sum(report["seconds"].values()) - report["seconds"]["spark"])
+    verdict("Adding 1%, as a share of a build", spent[1] / spent[0], 0.1, at_most=True)
 
 
 def growth(work: Path) -> None:
     small, large = (
-        ours(data.job(work, shots, (225,), shots // 100), "memory.block_mb=128")[0]
+        ours(data.job(work, shots, (225,), shots // 100), "klnp", "memory.block_mb=128")[0]
         for shots in (100_000, 1_000_000)
     )
     verdict("Time, for ten times the shots", large.seconds / small.seconds, 15, at_most=True)
@@ -87,14 +107,18 @@ def growth(work: Path) -> None:
 def large(work: Path) -> None:
     shots, width = 4_000_000, 444
     job = data.job(work, shots, (width,), shots // 10, concepts=7)
-    log = [f"dir={job}", "enabled=true", "compress=false", "rolling.enabled=false"]
-    run, _ = ours(job, "memory.block_mb=64", *(f"spark.eventLog.{option}" for option in log))
-    traffic.main(max(job.glob("local-*")))
+    run, _ = ours(job, "auto", "memory.block_mb=64")
     verdict("Features over peak memory", shots * width * 4 / 1e9 / run.peak_gb, 2)
 
 
 if __name__ == "__main__":
-    cases = {"paper": paper, "half-million": half_million, "growth": growth, "large": large}
+    cases = {
+        "paper": paper,
+        "half-million": half_million,
+        "add": add,
+        "growth": growth,
+        "large": large,
+    }
     warm_up(Path(sys.argv[1]))
     for case in sys.argv[2:]:
         cases[case](Path(sys.argv[1]))

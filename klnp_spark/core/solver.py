@@ -23,6 +23,8 @@ _NARROW_GAIN, _WIDE_GAIN = 1e-6, 1e-10  # the most that one pass can shrink a re
 _NOISE = np.random.default_rng(0).standard_normal(10_007) * 1e-3
 WALK_RESIDUAL = 0.25  # a walk's length is only needed to within this share
 
+Source = tuple[np.ndarray | slice, np.ndarray]  # some rows and their terms; the others have none
+
 
 @dataclass(frozen=True)
 class Solver:
@@ -51,7 +53,7 @@ class Solver:
     def solve(
         self,
         free: np.ndarray,
-        source: tuple[np.ndarray | slice, np.ndarray] | None,
+        source: Source | None,
         halo: np.ndarray,
         residual: np.ndarray,
         start: np.ndarray | None = None,
@@ -59,36 +61,36 @@ class Solver:
         """(n, concepts) values, of the halo's type, whose residual is within `residual` by concept.
 
         `free` is boolean, and a free row must have a path to a row that is not, or to the halo.
-        `source` is some rows and their terms; the others' are zero. `start` is a first guess.
+        `start` is a first guess.
         """
         out = np.zeros(free.shape, halo.dtype)
         for lanes in spans(free.shape[1], self.lanes):
             if np.isinf(residual[lanes]).all():
                 continue
             moving = _lanes(free, lanes)
-            width = moving.shape[1]
-            x, given = zeros(len(free) + self.halo, width, np.float64), np.zeros((0, width))
+            x = zeros(len(free) + self.halo, moving.shape[1], np.float64)
             x[len(free) :] = _lanes(halo, lanes)
             if start is not None:
                 x[: len(free)] = _lanes(start, lanes)
-            if source:
-                given = np.zeros((len(free), width))
-                given[source[0]] = _lanes(source[1], lanes)
+            given = source and (source[0], _lanes(source[1], lanes))
             self._refine(moving, given, x, _lanes(residual[None], lanes)[0])
             out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
         return out
 
     def _refine(
-        self, free: np.ndarray, source: np.ndarray, x: np.ndarray, target: np.ndarray
+        self, free: np.ndarray, source: Source | None, x: np.ndarray, target: np.ndarray
     ) -> None:
         """Correct x in float32 passes, checked in float64, and in float64 if those stall."""
         own = x[: len(free)]
-        if len(source):
-            np.copyto(own, source, where=~free)
+        own *= free
+        if source:
+            own[source[0]] += source[1] * ~free[source[0]]
         wide, spent, before = False, 0, np.full(len(target), np.inf)
         while True:
             residual = np.empty(free.shape)
-            sweep(self.indptr, self.indices, self.data, free, source, x, residual)
+            sweep(self.indptr, self.indices, self.data, free, x[:0], x, residual)
+            if source:
+                residual[source[0]] += source[1]
             residual -= own
             size = _largest(residual)
             open_ = ~(size <= target)

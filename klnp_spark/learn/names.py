@@ -9,7 +9,8 @@ from klnp_spark.learn.prior import Term
 
 _ANYTHING = (
     "an object", "a person", "an animal", "a place", "a plant", "a building", "a vehicle",
-    "a landscape", "a room", "food", "a machine", "a crowd", "a city", "nature", "a sign", "an event",
+    "a landscape", "a room", "food", "a machine", "a crowd", "a city", "nature", "a sign",
+    "an event",
 )  # fmt: skip
 
 

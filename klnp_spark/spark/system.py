@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from klnp_spark.core.arrays import pack_bits, spans, unpack_bits
 from klnp_spark.core.keys import cell_of, members, rows_of, shot_of
 from klnp_spark.core.lanes import LANES, MOST_LANES
-from klnp_spark.core.solver import Solver
+from klnp_spark.core.solver import Solver, Source
 from klnp_spark.core.traps import bypass_traps
 from klnp_spark.learn.recipe import Walk
 from klnp_spark.spark.labelling import Known
@@ -115,7 +116,7 @@ class System:
         group = self.group
         free = unpack_bits(self.free_bits(reached), len(group.columns))
         rows, terms = self.parts["given"]["row"], self.parts["given"]["source"]
-        source: tuple[np.ndarray | slice, np.ndarray] = rows, terms
+        source: Source = rows, terms
         if "prior" in self.parts:
             dense = self.parts["prior"]["value"] * np.float32(1 - self.share.alpha)
             dense[rows] = np.where(free[rows], dense[rows], terms)
@@ -145,6 +146,7 @@ def assemble(task: int, share: Share, stored: dict[str, Rows], known: Known) -> 
     """Number the columns of these rows of W: own nodes first, then the halo by its owner."""
     key, group = stored["weights"]["key"], share.group
     matrix, halo = _local_matrix(task, share, stored.pop("weights"))
+    pa.default_memory_pool().release_unused()
     given = _given(key, stored["copies"], share, known)
     moving = np.ones(len(key), bool)
     moving[given["row"][unpack_bits(given["clamped"], len(group.columns)).all(axis=1)]] = False
