@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from klnp_spark.feedback.ledger import Ledger
 from klnp_spark.feedback.lens import Field, Lens, scattered
 from klnp_spark.feedback.ranker import Background
 from klnp_spark.feedback.shots import Pool, Scan, Shots, scan_here
-from klnp_spark.learn.names import name_term
+from klnp_spark.learn.names import name_term, name_vectors
 from klnp_spark.learn.prior import Term
 from klnp_spark.media.models import Model
 from klnp_spark.store.catalogue import Catalogue
@@ -105,14 +106,13 @@ class Library:
 
     def understand(self, words: str) -> Term:
         """Each shot's likeness to these words."""
-        from klnp_spark.media.deep import embed_concepts
-
         if not (view := self.text_view):
             raise InputError(
                 "Words need a text-image view, such as siglip, and the `deep` extra. Start from a "
                 "shot instead."
             )
-        return name_term(view, self.sample.points[view], embed_concepts(self.models[view], [words]))
+        vectors = name_vectors(_Namer(view, self.models[view]), [words])
+        return name_term(view, self.sample.points[view], vectors)
 
     def describe(self, picture: np.ndarray) -> Rows:
         """A picture's vector in each view."""
@@ -138,6 +138,20 @@ class Library:
             for id_ in ids
             if id_ in pool.row
         }
+
+
+class _Namer(NamedTuple):
+    view: str
+    model: Model
+
+    @property
+    def key(self) -> str:
+        return self.model.revision
+
+    def vectors(self, concepts: list[str]) -> np.ndarray:
+        from klnp_spark.media.deep import embed_concepts
+
+        return embed_concepts(self.model, concepts)
 
 
 def _deep_available() -> bool:

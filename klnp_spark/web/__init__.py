@@ -1,0 +1,1 @@
+"""`klnp serve`: the labelling page and its server."""
