@@ -62,6 +62,7 @@ class Settings(_Section):
     fusion: Literal["validated", "equal"] = "validated"
     views: Names = ()
     concepts: Names = ()
+    descriptions: dict[str, str] = {}  # by concept, to rank by in place of its name
     features: Features = Features()
     graph: Graph = Graph()
     propagation: Propagation = Propagation()
@@ -75,14 +76,17 @@ class Settings(_Section):
         """A copy with some settings changed, given by dotted name or as nested tables."""
         values = self.flat()
         for name, value in flatten(changes):
-            if name not in values:
+            if name not in values and not name.startswith("descriptions."):
                 hint = did_you_mean(name, values) or f" The settings are {', '.join(values)}."
                 raise SettingsError(f"There is no setting {name!r}.{hint}")
             values[name] = value
         nested: dict[str, Any] = {}
         for name, value in values.items():
-            section, _, key = name.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[key] = value
+            section, _, key = name.partition(".")  # a concept's name may have dots
+            if not key:
+                nested[name] = value
+            elif section != "descriptions" or value != "":
+                nested.setdefault(section, {})[key] = value
         try:
             return Settings(**nested)
         except ValidationError as error:

@@ -3,12 +3,14 @@
 from typing import Any
 
 from klnp_spark.store.files import Location
-from klnp_spark.store.manifest import FORMAT, Manifest
+from klnp_spark.store.label_files import has_news
+from klnp_spark.store.manifest import Manifest
 
 
 def describe(root: Location, manifest: Manifest) -> dict[str, Any]:
     info = {name: stage.info for name, stage in manifest.stages.items()}
     scores = info.get("scores", {"concepts": {}, "rounds": 0, "blocks": {}})
+    footage = info.get("catalogue", {})
     views = {
         name: {
             "dimensions": info["shots"]["views"][name]["width"],
@@ -17,6 +19,7 @@ def describe(root: Location, manifest: Manifest) -> dict[str, Any]:
             "edges": sum(info["weights"]["edges"][name]),
             "blocks": cells["blocks"],
             "propagation_blocks": scores["blocks"].get(name),
+            "model": footage.get("models", {}).get(name),
             **info["neighbours"]["views"][name],
         }
         for name, cells in info["cells"]["views"].items()
@@ -27,9 +30,12 @@ def describe(root: Location, manifest: Manifest) -> dict[str, Any]:
     }
     return {
         "archive": str(root),
-        "format": FORMAT,
+        "format": manifest.format,
         "shots": info["shots"]["count"],
-        "labels": manifest.summary["labels"],
+        "detected_shots": footage.get("shots"),
+        "files": footage.get("files"),
+        "faults": footage.get("faults", []),
+        **_labels(root, manifest),
         "views": views,
         "concepts": concepts,
         "chosen": scores.get("chosen"),
@@ -39,3 +45,16 @@ def describe(root: Location, manifest: Manifest) -> dict[str, Any]:
         "settings": manifest.settings,
         "damaged": [name for name, stage in manifest.stages.items() if not stage.whole],
     }
+
+
+def _labels(root: Location, manifest: Manifest) -> dict[str, Any]:
+    """The manifest's count is that of the last run."""
+    if not has_news(root, manifest.label_entries):
+        return {"labels": manifest.summary["labels"], "new_labels": False}
+    from klnp_spark.footage.label_spans import in_use
+    from klnp_spark.store.catalogue import Catalogue
+    from klnp_spark.store.label_log import LabelLog
+
+    log = LabelLog(root)
+    labels = in_use(log.read(log.entries(manifest.label_entries)), Catalogue(root, manifest))
+    return {"labels": labels.count, "new_labels": True}

@@ -1,8 +1,9 @@
 """An archive's tables, streamed a block at a time on the driver. A local archive needs no JVM."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from klnp_spark.core.arrays import spans, unpack_bits
 from klnp_spark.core.keys import members, shot_of
 from klnp_spark.core.ranking import best_rows
 from klnp_spark.errors import InputError, did_you_mean
+from klnp_spark.footage import tables as footage_tables
+from klnp_spark.footage.label_spans import in_use
+from klnp_spark.store.catalogue import Catalogue
 from klnp_spark.store.files import Location
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import Manifest
@@ -34,9 +38,26 @@ class Column(NamedTuple):
     reached: np.ndarray
 
 
+class Selection(NamedTuple):
+    """The part of `ranking` that is wanted."""
+
+    concepts: Sequence[str] = ()
+    source: str | None = None
+
+
+_EVERYTHING = Selection()
+
+
 class Tables:
-    def __init__(self, root: Location, manifest: Manifest, top: int | None = TOP) -> None:
-        self._root, self._manifest, self._top = root, manifest, top
+    def __init__(
+        self,
+        root: Location,
+        manifest: Manifest,
+        top: int | None = TOP,
+        selection: Selection = _EVERYTHING,
+    ) -> None:
+        self._root, self._manifest, self._top, self._selection = root, manifest, top, selection
+        self.catalogue = Catalogue(root, manifest)
 
     def stream(self, name: str) -> Stream:
         tables: dict[str, Callable[[], Stream]] = {
@@ -47,10 +68,17 @@ class Tables:
             "features": self._features,
             "shots": self._shots,
         }
+        for table in (footage_tables.shots, footage_tables.subshots, footage_tables.files):
+            if self.catalogue.stage:
+                tables[table.__name__] = partial(_whole, table, self.catalogue)
         if name not in tables:
             raise InputError(
                 f"There is no table {name!r}.{did_you_mean(name, tables)} "
                 f"The tables are {', '.join(tables)}."
+            )
+        if name != "ranking" and any(self._selection):
+            raise InputError(
+                f"Only 'ranking' can be cut down to concepts or a source, not {name!r}."
             )
         return tables[name]()
 
@@ -81,12 +109,24 @@ class Tables:
 
     def _ranking(self) -> Stream:
         schema = _schema(concept=_TEXT, rank=pa.int64(), id=_TEXT, score=pa.float32())
+        concepts, source = self._selection
+        ranked = (
+            self._manifest.stages["scores"].info["concepts"]
+            if "scores" in self._manifest.stages
+            else concepts
+        )
+        if unknown := next((concept for concept in concepts if concept not in ranked), None):
+            raise InputError(f"There is no ranking for {unknown!r}.{did_you_mean(unknown, ranked)}")
+        inside = None if source is None else footage_tables.ids_in(self.catalogue, source)
 
         def batches() -> Iterator[pa.RecordBatch]:
             best: dict[str, tuple[pa.Array, np.ndarray]] = {}
             for column in self.columns():
+                if concepts and column.concept not in concepts:
+                    continue
                 ids, score = best.get(column.concept, (column.id[:0], column.score[:0]))
-                eligible = np.r_[np.ones(len(score), bool), ~column.labelled]
+                wanted = inside is None or pc.is_in(column.id, inside).to_numpy(False)
+                eligible = np.r_[np.ones(len(score), bool), ~column.labelled & wanted]
                 ids, score = pa.concat_arrays([ids, column.id]), np.r_[score, column.score]
                 kept = np.sort(best_rows(score, eligible, self._top))
                 best[column.concept] = ids.take(kept), score[kept]
@@ -95,11 +135,18 @@ class Tables:
                 rank, name = np.arange(1, len(order) + 1), pa.repeat(concept, len(order))
                 yield pa.record_batch([name, rank, ids.take(order), score[order]], schema)
 
-        return schema, batches()
+        if not self.catalogue.stage:
+            return schema, batches()
+        place = partial(footage_tables.with_places, self.catalogue)
+        return place(schema.empty_table()).schema, (
+            part for batch in batches() for part in place(pa.table(batch)).to_batches()
+        )
 
     def _labels(self) -> Stream:
         log = LabelLog(self._root)
-        table = log.read(log.entries(self._manifest.label_entries)).to_long()
+        table = in_use(
+            log.read(log.entries(self._manifest.label_entries)), self.catalogue
+        ).to_long()
         return table.schema, iter(table.to_batches())
 
     def _features(self) -> Stream:
@@ -167,6 +214,11 @@ class Tables:
 
 def _schema(**fields: pa.DataType) -> pa.Schema:
     return pa.schema(fields)
+
+
+def _whole(make: Callable[[Catalogue], pa.Table], catalogue: Catalogue) -> Stream:
+    table = make(catalogue)
+    return table.schema, iter(table.to_batches(2**16))
 
 
 def _ids(shots: Stage) -> Iterator[pa.Array]:

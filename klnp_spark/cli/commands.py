@@ -1,73 +1,30 @@
-"""The commands and their options. Each is a few lines around a method of `Archive`."""
+"""The commands that fill and read an archive. Each is a few lines around a method of `Archive`."""
 
-import json
 import tempfile
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from klnp_spark.archive import Archive
 from klnp_spark.cli import measures, report
-from klnp_spark.errors import SettingsError
-
-app = typer.Typer(
-    help="Rank every shot of an archive by concept, from a few labels.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+from klnp_spark.cli.options import (
+    INPUT,
+    Changes,
+    Config,
+    Folder,
+    Json,
+    Master,
+    MinusOne,
+    Out,
+    Redetect,
+    Retry,
+    ShotList,
+    Shots,
+    Views,
+    app,
+    open_archive,
 )
-
-Folder = Annotated[str, Argument(metavar="ARCHIVE", help="A local folder or a Hadoop URI.")]
-Master = Annotated[str | None, Option(help="The Spark master. The default is this machine.")]
-Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
-Changes = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="A setting or a spark.* property. Repeatable."),
-]
-MinusOne = Annotated[
-    Literal["no", "unknown"] | None, Option(help="What −1 means in a table of labels.")
-]
-Shots = Annotated[str, Argument(metavar="PATH", help="Features: a file or a folder.")]
-Views = Annotated[str | None, Option(metavar="A,B", help="Use only these views. '' means all.")]
-Out = Annotated[str, Option(metavar="FILE", help="Its extension picks the format.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-class Denominator(StrEnum):
-    capped = "capped"
-    relevant = "relevant"
-
-
-Truth = Annotated[str, Option(metavar="PATH", help="A table of labels or tags, or qrels.")]
-Cutoff = Annotated[int, Option(min=0, help="Shots a concept that count. 0 means all.")]
-Divisor = Annotated[Denominator, Option(help="capped is TRECVID's, and relevant is trec_eval's.")]
-JudgedOnly = Annotated[bool, Option("--judged-only", help="Skip shots that the truth leaves out.")]
-
-
-def _archive(
-    folder: str, master: str | None, config: Path | None, changes: list[str] | None
-) -> tuple[Archive, dict[str, Any]]:
-    """The archive, with the Spark properties among the options, and the other settings."""
-    values: dict[str, Any] = {}
-    if config:
-        from klnp_spark.settings import read_config
-
-        values = read_config(config)
-    for change in changes or []:
-        name, equals, value = change.partition("=")
-        if not equals:
-            raise SettingsError(f"--set takes KEY=VALUE, such as graph.k=20, not {change!r}.")
-        values[name.strip()] = value.strip()
-    properties = {
-        name: value if isinstance(value := values.pop(name), str) else json.dumps(value)
-        for name in list(values)
-        if name.startswith("spark.")
-    }
-    return Archive(folder, master=master, spark_properties=properties, verbose=True), values
 
 
 @app.command()
@@ -78,39 +35,44 @@ def demo(
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
+    out: Annotated[str, Option(metavar="FILE", help="The contact sheet.")] = "klnp-demo.html",
 ) -> None:
-    """Rank 1,797 handwritten digits from five examples of each, and measure the result."""
+    """Render three short videos, rank their shots from a few labels, and measure the result."""
     from klnp_spark.demo import write_demo_input
+    from klnp_spark.media.views import KLNP_VIEWS
 
     with tempfile.TemporaryDirectory(prefix="klnp-demo-") as scratch:
-        archive, settings = _archive(folder or f"{scratch}/archive", master, config, changes)
-        features, labels, truth = write_demo_input(Path(scratch))
-        report.run(archive.annotate(features, labels, settings=settings))
+        archive, settings = open_archive(folder or f"{scratch}/demo", master, config, changes)
+        footage, labels, truth = write_demo_input(Path(scratch))
+        report.run(archive.annotate(footage, labels, settings={"views": KLNP_VIEWS} | settings))
         measures.evaluation(archive.evaluate(truth))
+        archive.export("ranking", out, "html", top=16)
+    typer.echo(f"The contact sheet is {Path(out).absolute().as_uri()}")
 
 
 @app.command()
 def annotate(
     folder: Folder,
-    input: Annotated[
-        str | None, Option(metavar="PATH", help="Features: a file or a folder.")
-    ] = None,
+    input: Annotated[str | None, Option(metavar="PATH", help=INPUT)] = None,
     labels: Annotated[
-        str | None, Option(metavar="PATH", help="A table of id, concept and label, or of tags.")
+        str | None, Option(metavar="PATH", help="A table, or a folder for each concept.")
     ] = None,
     concepts: Annotated[
-        str | None, Option(metavar="A,B", help="Rank only these concepts. '' means all.")
+        str | None, Option(metavar="A,B", help="Rank these, by name if need be. '' means all.")
     ] = None,
     views: Views = None,
     method: Annotated[str | None, Option(help="auto, klnp, lnp, grf or consistency.")] = None,
     minus_one: MinusOne = None,
+    shots: ShotList = None,
+    retry: Retry = False,
+    redetect: Redetect = False,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Take in features and labels, and rank every shot. Only missing work is done."""
-    archive, settings = _archive(folder, master, config, changes)
+    """Take in footage or features, and labels, and rank every shot. Only missing work is done."""
+    archive, settings = open_archive(folder, master, config, changes)
     result = archive.annotate(
         input,
         labels,
@@ -118,6 +80,9 @@ def annotate(
         views=views,
         method=method,
         minus_one=minus_one,
+        shots=shots,
+        retry=retry,
+        redetect=redetect,
         settings=settings,
     )
     (report.as_json if as_json else report.run)(result)
@@ -129,16 +94,27 @@ def add(
     path: Shots,
     views: Views = None,
     replace: Annotated[
-        bool, Option("--replace", help="Let a known id come back with other features.")
+        bool, Option("--replace", help="Let a known id or file come back changed.")
     ] = False,
+    shots: ShotList = None,
+    retry: Retry = False,
+    redetect: Redetect = False,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
     """Add shots. Only what they change is searched and solved again."""
-    archive, settings = _archive(folder, master, config, changes)
-    result = archive.add(path, replace=replace, views=views, settings=settings)
+    archive, settings = open_archive(folder, master, config, changes)
+    result = archive.add(
+        path,
+        replace=replace,
+        views=views,
+        shots=shots,
+        retry=retry,
+        redetect=redetect,
+        settings=settings,
+    )
     (report.as_json if as_json else report.run)(result)
 
 
@@ -152,7 +128,7 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Remove shots, by id or by the file or folder that they came from."""
-    archive, settings = _archive(folder, master, config, changes)
+    archive, settings = open_archive(folder, master, config, changes)
     (report.as_json if as_json else report.run)(archive.remove(names, settings=settings))
 
 
@@ -166,7 +142,7 @@ def score(
     changes: Changes = None,
 ) -> None:
     """Score other shots, without adding them to the archive."""
-    archive, settings = _archive(folder, master, config, changes)
+    archive, settings = open_archive(folder, master, config, changes)
     typer.echo(f"Wrote {archive.score(path, out, settings=settings):,} rows to {out}.", err=True)
 
 
@@ -179,94 +155,41 @@ def status(
     changes: Changes = None,
 ) -> None:
     """Say what an archive holds."""
-    result = _archive(folder, master, config, changes)[0].status()
+    result = open_archive(folder, master, config, changes)[0].status()
     (report.as_json if as_json else report.status)(result)
 
 
 @app.command()
 def export(
     folder: Folder,
-    table: Annotated[str, Argument(help="scores, ranking, graph, labels, features or shots.")],
+    table: Annotated[
+        str, Argument(help="scores, ranking, graph, labels, features, shots, subshots or files.")
+    ],
     out: Out,
-    format: Annotated[str | None, Option(help="parquet, csv, tsv, run or qrels.")] = None,
-    top: Annotated[int, Option(min=0, help="Shots a concept in `ranking`. 0 means all.")] = 2000,
+    format: Annotated[
+        str | None,
+        Option(help="parquet, csv, tsv; html, vtt, edl, otio; run, qrels, label-studio, fiftyone."),
+    ] = None,
+    top: Annotated[
+        int | None, Option(min=0, help="Shots a concept: 2,000, or 24 to look at. 0 means all.")
+    ] = None,
+    concepts: Annotated[str, Option(metavar="A,B", help="Only these concepts' ranking.")] = "",
+    source: Annotated[str | None, Option(metavar="FILE", help="Only this video's ranking.")] = None,
+    media_url: Annotated[
+        str | None, Option(metavar="URL", help="Where Label Studio finds the input folder.")
+    ] = None,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
 ) -> None:
     """Write one of an archive's tables to a file."""
-    rows = _archive(folder, master, config, changes)[0].export(table, out, format, top or None)
+    rows = open_archive(folder, master, config, changes)[0].export(
+        table,
+        out,
+        format,
+        "auto" if top is None else top or None,
+        concepts=[name.strip() for name in concepts.split(",") if name.strip()],
+        source=source,
+        media_url=media_url,
+    )
     typer.echo(f"Wrote {rows:,} rows to {out}.", err=True)
-
-
-@app.command()
-def evaluate(
-    truth: Truth,
-    folder: Annotated[str | None, Argument(metavar="[ARCHIVE]", help="Or give --run.")] = None,
-    run: Annotated[
-        str | None, Option(metavar="FILE", help="A TREC run, or a ranking or scores table.")
-    ] = None,
-    labels: Annotated[
-        str | None, Option(metavar="PATH", help="The labels that made the run. They never count.")
-    ] = None,
-    precision_at: Annotated[
-        list[int] | None, Option(min=1, metavar="K", help="10 and 100 unless given. Repeatable.")
-    ] = None,
-    cutoff: Cutoff = 2000,
-    denominator: Divisor = Denominator.capped,
-    judged_only: JudgedOnly = False,
-    minus_one: MinusOne = None,
-    as_json: Json = False,
-    master: Master = None,
-    config: Config = None,
-    changes: Changes = None,
-) -> None:
-    """Measure average precision over the unlabelled shots."""
-    if (folder is None) == (run is None) or (labels and not run):
-        raise typer.BadParameter("Give either ARCHIVE, or --run FILE with any --labels.")
-    archive = _archive(folder or ".", master, config, changes)[0]
-    options = cutoff or None, denominator.value, judged_only, precision_at or (10, 100)
-    if run is None:
-        result = archive.evaluate(truth, *options, minus_one)
-    else:
-        result = archive.evaluate_run(run, truth, *options, labels, minus_one)
-    if as_json:
-        report.as_json(result.as_json())
-    else:
-        measures.evaluation(result)
-
-
-@app.command()
-def compare(
-    folder: Folder,
-    truth: Truth,
-    methods: Annotated[
-        str, Option(metavar="A,B", help="The methods to compare.")
-    ] = "auto,klnp,lnp,grf,consistency",
-    plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Also draw the tables, as PNG, SVG or PDF.")
-    ] = None,
-    cutoff: Cutoff = 2000,
-    denominator: Divisor = Denominator.capped,
-    judged_only: JudgedOnly = False,
-    minus_one: MinusOne = None,
-    as_json: Json = False,
-    master: Master = None,
-    config: Config = None,
-    changes: Changes = None,
-) -> None:
-    """Measure each method on each view and on their fusion, as the paper's tables do."""
-    from klnp_spark.evaluation.chart import picture_format
-
-    if plot:
-        picture_format(plot)
-    archive, settings = _archive(folder, master, config, changes)
-    names = [name.strip().lower() for name in methods.split(",")]
-    options = cutoff or None, denominator.value, judged_only, minus_one
-    result = archive.compare(truth, names, *options, settings=settings)
-    if as_json:
-        report.as_json(result.as_json())
-    else:
-        measures.comparison(result)
-    if plot:
-        result.draw(plot)

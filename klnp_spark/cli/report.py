@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 _SHOWN = 3  # top shots of each concept
+_FAULTS = 20
 
 
 def as_json(result: dict[str, Any]) -> None:
@@ -65,6 +66,8 @@ def _choices(result: dict[str, Any]) -> None:
 
 def _holdings(result: dict[str, Any]) -> None:
     _say(f"{result['archive']}: {result['shots']:,} shots, {result['labels']:,} labels")
+    if result["files"]:
+        _files(result)
     views = [
         (
             name,
@@ -77,6 +80,9 @@ def _holdings(result: dict[str, Any]) -> None:
         for name, view in result["views"].items()
     ]
     _table(["view", ">dimensions", ">copies", "scaling", ">blocks", "search"], views)
+    for name, view in result["views"].items():
+        if model := view["model"]:
+            _say(f"The view {name} is {model['name']}, at revision {model['revision'][:12]}.")
     concepts = [
         (
             name,
@@ -90,6 +96,24 @@ def _holdings(result: dict[str, Any]) -> None:
     ]
     if concepts:
         _table(["concept", ">yes", ">no", ">validated AP", "top unlabelled shots"], concepts)
+    if result["new_labels"]:
+        _say("Labels have changed since these scores were made. `klnp annotate` takes them in.")
+
+
+def _files(result: dict[str, Any]) -> None:
+    counts, faults = result["files"], result["faults"][:_FAULTS]
+    if result["detected_shots"] != result["shots"]:
+        _say(f"They come from {result['detected_shots']:,} whole shots, as long ones are split.")
+    listed = (
+        f"{count:,} {status}" for status, count in counts.items() if count or status != "skipped"
+    )
+    _say(f"Files: {', '.join(listed)}{' as not footage' * bool(counts['skipped'])}.")
+    if faults:
+        _table(["file", "status", "reason"], (fault.values() for fault in faults))
+        more = counts["partial"] + counts["failed"] > len(faults)
+        _say(
+            f"{'The table `files` has the rest. ' * more}`klnp annotate --retry` tries them again."
+        )
 
 
 def _console() -> Console:

@@ -26,6 +26,7 @@ from klnp_spark.formats.features import TAG_COLUMNS
 from klnp_spark.formats.files import File, is_table
 from klnp_spark.formats.label_forms import Part, read_form
 from klnp_spark.formats.label_studio import is_annotations, read_annotations
+from klnp_spark.formats.label_times import SOURCE, check_no_contradictions, span_ids
 from klnp_spark.formats.label_values import MinusOne, settle_minus_one
 from klnp_spark.formats.numbering import (
     KEY_ROWS,
@@ -42,15 +43,16 @@ def load_labels(
     location: File,
     minus_one: MinusOne | None = None,
     numbering: Callable[[], Numbering] | None = None,
+    footage: bool = False,
 ) -> LabelTable:
     """The labels in a file or folder.
 
     `numbering` gives the archive's row numbers, and is called only for a table with no ids.
-    Without it, such rows count from 0.
+    Without it, such rows count from 0. For `footage`, a source and a time can stand for an id.
     """
     files = location.files()
     tables = [file for file in files if is_table(file)] or files
-    return _read(tables, str(location), minus_one, numbering)
+    return _read(tables, str(location), minus_one, numbering, footage)
 
 
 def check_not_features(concepts: Collection[str], views: Mapping[str, Any], source: str) -> None:
@@ -69,12 +71,14 @@ def _read(
     source: str,
     minus_one: MinusOne | None,
     numbering: Callable[[], Numbering] | None,
+    footage: bool,
 ) -> LabelTable:
+    keys = ("id", *SOURCE) if footage else ("id",)
     parts: dict[str, Part] = {}
     notices: list[str] = []
     room, numbered = any_table.MAX_ROWS, 0
     for file in files:
-        name, loaded = str(file), read_table(file, room=room)
+        name, loaded = str(file), read_table(file, keys, room)
         if not loaded.table.num_rows:
             continue
         table = _with_partitions(loaded.table, name.removeprefix(source))
@@ -82,8 +86,15 @@ def _read(
             table, conflicts = read_annotations(table, name)
             notices += conflicts
         others = [column for column in table.column_names if column not in loaded.concepts]
-        if id_name := id_column(others, name):
+        if footage and not find_column(others, "id", name) and (timed := span_ids(table, name)):
+            ids, table = timed
+        elif id_name := id_column(others, name):
             ids, table = read_ids(one_chunk(table[id_name]), name), table.drop_columns(id_name)
+        elif footage:
+            raise InputError(
+                f"{name}: there is no 'id' or 'source' column among {listing(others)}. Give each "
+                "label a shot's id, or a file's name and a time."
+            )
         else:
             _check_rows_are_shots(table.select(others), name)
             first = _first(file, loaded, numbering()) if numbering else numbered
@@ -103,6 +114,8 @@ def _read(
     rows, assumed = settle_minus_one(rows, minus_one, tags, source)
     labels = LabelTable.from_long(rows, source)
     _check_look_alikes(labels.concepts, source)
+    if footage and not tags:
+        check_no_contradictions(labels, source)
     if tags:
         np.maximum(labels.matrix, 0, out=labels.matrix)
         notices.append(

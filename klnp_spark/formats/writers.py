@@ -30,7 +30,7 @@ def output_format(out: Path, format: str | None = None, formats: Sequence[str] =
         cause = f"{chosen!r} is not an output format" if chosen else "the name has no extension"
         raise InputError(
             f"{out}: {cause}.{did_you_mean(chosen, formats)} Use one of {', '.join(formats)}, as "
-            f"the extension{' or with --format' if formats is FORMATS else ''}."
+            f"the extension{' or with --format' if FORMATS[0] in formats else ''}."
         )
     return chosen
 
@@ -40,7 +40,7 @@ def write_table(
 ) -> int:
     """Writes the batches to `out` and returns the number of rows."""
     chosen = output_format(out, format)
-    if chosen in _TREC and set(schema.names) != _TREC[chosen][1]:
+    if chosen in _TREC and not _TREC[chosen][1] <= set(schema.names):
         raise InputError(
             f"{out}: the format {chosen!r} holds only the table {_TREC[chosen][0]!r}. Export "
             "'ranking' as run, 'labels' as qrels, and any table as parquet, csv or tsv."

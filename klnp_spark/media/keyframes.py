@@ -6,10 +6,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from klnp_spark.media.pictures import LONGER_SIDE, SHORTER_SIDE
 from klnp_spark.media.tones import colour_matrix, standard_range
-
-SHORTER_SIDE = 256
-_LONGER_SIDE = 2048  # a damaged header can claim any pixel shape
 
 
 class Developer:
@@ -23,7 +21,7 @@ class Developer:
         if isinstance(frame, np.ndarray):
             return frame
         width, height = float(frame.width * self._pixel_aspect), frame.height
-        scale = min(1, SHORTER_SIDE / min(width, height), _LONGER_SIDE / max(width, height))
+        scale = min(1, SHORTER_SIDE / min(width, height), LONGER_SIDE / max(width, height))
         small = self._scaler.reformat(
             _one_field(frame) if frame.interlaced_frame and height > 1 else frame,
             max(1, round(width * scale)),

@@ -18,6 +18,8 @@ Source = str | os.PathLike[str] | IO[bytes]
 
 MAX_PIXELS = 250_000_000  # above the largest phone sensors, and 1 GB once decoded
 KEPT_PIXELS = 640 * 480  # an area and not a side, so that a panorama keeps enough height
+SHORTER_SIDE = 256  # of a keyframe
+LONGER_SIDE = 2048  # a damaged header can claim any pixel shape
 
 # Left to itself, Pillow takes MPEG video for a picture, and hands EPS files to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF", "JPEG2000", "PPM", "PSD")
@@ -77,6 +79,20 @@ def thumbnail(picture: np.ndarray, side: int = 320) -> bytes:
     image.thumbnail((side, side))
     image.save(stream, "JPEG", quality=80)
     return stream.getvalue()
+
+
+def keyframe(picture: np.ndarray) -> bytes:
+    """The JPEG that an archive keeps, from which thumbnails and deep views are made."""
+    image, stream = Image.fromarray(picture), io.BytesIO()
+    if (scale := min(SHORTER_SIDE / min(image.size), LONGER_SIDE / max(image.size))) < 1:
+        width, height = (max(1, round(side * scale)) for side in image.size)
+        image = image.resize((width, height), Image.Resampling.BICUBIC)
+    image.save(stream, "JPEG", quality=90)
+    return stream.getvalue()
+
+
+def read_keyframe(jpeg: bytes) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
 
 
 @contextmanager

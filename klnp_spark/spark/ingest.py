@@ -149,7 +149,7 @@ def _account(
         f"The archive keeps its {others:,} shots that are not in {source}.": given and others,
     }
     for remark, applies in remarks.items():
-        if applies and before:
+        if applies and before and "catalogue" not in job.stages:  # footage tells of its files
             job.progress.notice(remark)
     return counts[:, 0].tolist(), added, dropped
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from klnp_spark.errors import InputError, did_you_mean
+from klnp_spark.footage.label_spans import SpanLog, in_use
 from klnp_spark.formats.columns import listing
 from klnp_spark.formats.labels import check_not_features
 from klnp_spark.labels import UNKNOWN, LabelTable
@@ -14,22 +15,29 @@ from klnp_spark.spark.partition import partition
 from klnp_spark.spark.scoring import Scoring
 from klnp_spark.spark.sorting import Edit
 from klnp_spark.spark.sources import Source
+from klnp_spark.store.catalogue import Catalogue
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.stage import Stage
 
 
 def annotate(
-    job: Job, source: Source | None, given: LabelTable, given_in: str, edit: Edit
+    job: Job,
+    source: Source | None,
+    given: LabelTable,
+    given_in: str,
+    edit: Edit,
+    spans: LabelTable | None = None,
 ) -> Manifest:
     """Take in `source` and the labels `given`, bring the scores up to date, and publish.
 
-    All that can refuse the input comes before the graph, which is the slow part.
+    All that can refuse the input comes before the graph, which is the slow part. `spans` are the
+    labels on footage that `given` was worked out from.
     """
     writer, settings, log = job.writer, job.settings, LabelLog(job.writer.root)
-    held = writer.manifest.stages.get("shots")
+    held = None if edit.afresh else writer.manifest.stages.get("shots")
     if source is None and held is None:
-        raise InputError(f"{writer.root} has no shots yet. Give a feature table with --input.")
+        raise InputError(f"{writer.root} has no shots yet. Give footage or features with --input.")
     entries = log.entries(writer.manifest.label_entries)
     logged = log.read(entries)
     news, corrected = logged.changes(given)
@@ -49,13 +57,17 @@ def annotate(
     if used.concepts:
         _report(job, scoring.score(views))
     else:
-        job.progress.notice("There are no labels yet, so nothing is ranked. Give --labels.")
-    if news.count:
+        names = ", or name some --concepts" if job.namer else ""
+        job.progress.notice(f"There are no labels yet, so nothing is ranked. Give --labels{names}.")
+    if news.count or (spans and spans.count and not SpanLog(writer.root).has(spans)):
         writer.confirm_lock()
         entries.append(log.append(news, entries))
+        if spans:
+            SpanLog(writer.root).add(entries[-1], spans)
     if corrected:
         job.progress.notice(f"{given_in} corrects {corrected:,} of the archive's labels.")
-    summary = {"labels": labels.count, "seconds": job.progress.seconds}
+    catalogue = Catalogue(writer.root, Manifest(stages=job.stages))
+    summary = {"labels": in_use(labels, catalogue).count, "seconds": job.progress.seconds}
     return writer.publish(Manifest(0, settings.flat(), job.stages, entries, summary))
 
 

@@ -23,6 +23,7 @@ class Edit(NamedTuple):
 
     removing: tuple[str, ...] = ()  # ids, or the videos or folders that ids start with
     replacing: bool = False  # whether an id may come back with other features
+    afresh: bool = False  # whether the input takes the place of them all
     concepts: tuple[str, ...] = ()  # columns with these names are labels, and never features
 
 

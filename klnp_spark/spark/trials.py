@@ -23,6 +23,10 @@ from klnp_spark.tables import Stream, Tables
 def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None, Tables]]:
     """The scores of each method, on each view and on their fusion (None)."""
     job.stages["shots"], given = job.writer.manifest.stages["shots"], job.settings
+    if catalogue := job.writer.manifest.stages.get("catalogue"):
+        from klnp_spark.spark.footage.views import find_namer
+
+        job.namer = find_namer(job, catalogue.info["models"])
     labels = _labels(job)
     for method in methods:
         job.settings = given.updated({"method": method})
@@ -32,11 +36,11 @@ def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None,
             yield method, name, _tables(job)
 
 
-def score_new(job: Job, source: Source) -> Stream:
+def score_new(job: Job, source: Source, edit: Edit) -> Stream:
     """The `scores` table that the shots of `source` would have if they were added."""
     labels = _labels(job)
     shots = merge_shots(
-        job, source, job.writer.manifest.stages["shots"], Edit(concepts=labels.concepts)
+        job, source, job.writer.manifest.stages["shots"], edit._replace(concepts=labels.concepts)
     )
     scoring, views = build_graph(job, labels)
     scoring.score(views)

@@ -3,14 +3,12 @@
 What is ranked is a picture, or a subshot of a video. Reading a local catalogue needs no JVM.
 """
 
-import io
 import os
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -106,12 +104,10 @@ class Catalogue:
 
     def thumbnail(self, id: str) -> bytes | None:
         """A JPEG that fits in a square of 320 pixels."""
-        from PIL import Image
-
-        from klnp_spark.media.pictures import thumbnail
+        from klnp_spark.media.pictures import read_keyframe, thumbnail
 
         keyframe = self.keyframe(id)
-        return keyframe and thumbnail(np.asarray(Image.open(io.BytesIO(keyframe))))
+        return keyframe and thumbnail(read_keyframe(keyframe))
 
     def model(self, view: str) -> dict[str, Any] | None:
         """The fields of the `media.models.Model` that made a deep view."""
@@ -138,8 +134,8 @@ def readable_paths(files: pa.Table) -> pa.Array:
 
 
 def save_table(table: pa.Table, file: Location) -> None:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, write_page_checksum=True)
+    sink, texts = pa.BufferOutputStream(), [f.name for f in table.schema if f.type == _TEXT]
+    pq.write_table(table, sink, use_dictionary=texts, write_page_checksum=True)
     file.write(sink.getvalue().to_pybytes())
 
 

@@ -12,7 +12,7 @@ from klnp_spark.errors import ArchiveError
 from klnp_spark.store.files import Location, read_bytes
 from klnp_spark.store.stage import Stage
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Manifest:
     stages: dict[str, Stage] = field(default_factory=dict)
     label_entries: list[str] = field(default_factory=list)
     summary: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def format(self) -> int:
+        """A release that knows only format 1 would delete the stages that hold footage."""
+        return FORMAT if "catalogue" in self.stages else 1
 
 
 def stage_record(stage: Stage) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def read_manifest(root: Location) -> Manifest | None:
 
 def write_manifest(root: Location, manifest: Manifest) -> None:
     record = {
-        "format": FORMAT,
+        "format": manifest.format,
         "settings": manifest.settings,
         "stages": {name: stage_record(stage) for name, stage in manifest.stages.items()},
         "labels": manifest.label_entries,

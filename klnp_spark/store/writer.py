@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -34,13 +34,18 @@ class Writer:
 
     def find(self, name: str, key: str) -> Stage | None:
         """A whole stage made from the same things, published or left by a run that died."""
-        for folder in self._folders():
-            if folder.startswith(f"{name}-{key}-"):
-                with suppress(FileNotFoundError, ValueError):
-                    record = json.loads(read_bytes(self.root / "stages" / folder / _MARKER))
-                    if (stage := stage_from(self.root, record)).whole:
-                        return stage
-        return None
+        return next(
+            self._finished(f for f in self._folders() if f.startswith(f"{name}-{key}-")), None
+        )
+
+    def unpublished(self, name: str) -> Iterator[Stage]:
+        """The whole stages of this name that were left by runs that died or were refused."""
+        folders = sorted(set(self._folders()) - {s.identity for s in self.manifest.stages.values()})
+        return self._finished(folder for folder in folders if folder.startswith(f"{name}-"))
+
+    def spare(self, stage: Stage) -> None:
+        """Keep this stage even if the run is refused: a wrong label must not undo a day's work."""
+        self._inherited.add(stage.identity)
 
     def make(self, name: str, key: str, build: Callable[[Location], dict[str, Any]]) -> Stage:
         """Have `build` fill a fresh folder and say what it holds, then mark the stage finished."""
@@ -71,6 +76,13 @@ class Writer:
     def drop_own(self) -> None:
         self._delete(lambda folder: folder not in self._inherited)
 
+    def _finished(self, folders: Iterable[str]) -> Iterator[Stage]:
+        for folder in folders:
+            with suppress(FileNotFoundError, ValueError):
+                record = json.loads(read_bytes(self.root / "stages" / folder / _MARKER))
+                if (stage := stage_from(self.root, record)).whole:
+                    yield stage
+
     def _fresh(self, name: str, key: str) -> Location:
         return self.root / "stages" / f"{name}-{key}-{uuid.uuid4().hex[:8]}"
 
@@ -90,8 +102,8 @@ class Writer:
 def writing(root: Location) -> Iterator[Writer]:
     """Lock the archive, making it if need be.
 
-    Bad input leaves the archive as it was. Any other failure keeps the finished stages, for the
-    next run to go on from.
+    Bad input leaves the archive as it was, but for spared stages. Any other failure keeps the
+    finished stages, for the next run to go on from.
     """
     refused = False
     try:
@@ -110,7 +122,7 @@ def writing(root: Location) -> Iterator[Writer]:
                     with suppress(Exception):  # never hide the failure that led here
                         writer.drop_unfinished()
         finally:
-            if refused and not existed and not manifest_numbers(root):
+            if refused and not existed and not (root / "stages").entries():
                 root.delete()
     except OSError as error:
         raise ArchiveError(

@@ -1,0 +1,69 @@
+"""`Archive`: every command as a method. Heavy libraries load only when a method needs them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from klnp_spark.archive.base import PathLike, local_file
+from klnp_spark.archive.measuring import Measuring
+from klnp_spark.archive.updating import Updating
+from klnp_spark.status import describe
+from klnp_spark.store.manifest import Manifest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import SparkSession
+
+
+class Archive(Updating, Measuring):
+    """A folder of shots, graphs, labels and scores, at a local path or a Hadoop URI.
+
+    Without `spark`, the running session is used, or one is started when it is first needed, on
+    `master` and with `spark_properties`. With `verbose`, progress goes to standard error.
+    """
+
+    @classmethod
+    def open(cls, path: PathLike, spark: "SparkSession | None" = None, **options: Any) -> "Archive":
+        """An archive that exists. `Archive(path)` also stands for one that `annotate` will make."""
+        archive = cls(path, spark, **options)
+        archive._manifest()
+        return archive
+
+    def status(self) -> dict[str, Any]:
+        """What the archive holds, as JSON values."""
+        return self._read(lambda manifest: describe(self._root, manifest))
+
+    def table(self, name: str, top: int | None = 2000) -> "pa.Table":
+        """A whole table in memory: such as scores, ranking, graph, labels, features or shots.
+
+        `top` is how many shots of each concept `ranking` lists, and None means all.
+        """
+        import pyarrow as pa
+
+        from klnp_spark.tables import Tables
+
+        def read(manifest: Manifest) -> "pa.Table":
+            schema, batches = Tables(self._root, manifest, top).stream(name)
+            return pa.Table.from_batches(batches, schema)
+
+        return self._read(read)
+
+    def export(
+        self,
+        table: str,
+        out: PathLike,
+        format: str | None = None,
+        top: int | Literal["auto"] | None = "auto",
+        *,
+        concepts: Sequence[str] = (),
+        source: str | None = None,
+        media_url: str | None = None,
+    ) -> int:
+        """Write a table to a local file, and return its number of rows.
+
+        `top`, `concepts` and `source` narrow `ranking`. `media_url` is for Label Studio.
+        """
+        from klnp_spark.exports import export
+        from klnp_spark.tables import Selection
+
+        options = local_file(out), format, top, Selection(concepts, source), media_url
+        return self._read(lambda manifest: export(self._root, manifest, table, *options))

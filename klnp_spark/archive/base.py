@@ -1,0 +1,136 @@
+"""What all of `Archive`'s methods stand on: locations, Spark, the lock and the manifest."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from klnp_spark.errors import ArchiveError, InputError
+from klnp_spark.progress import Progress
+from klnp_spark.store.files import Location, locate
+from klnp_spark.store.manifest import Manifest, read_manifest
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from klnp_spark.footage.label_folders import LabelFolder
+    from klnp_spark.formats.label_values import MinusOne
+    from klnp_spark.labels import LabelTable
+    from klnp_spark.spark.job import Job
+    from klnp_spark.spark.sources import Source
+
+PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+
+class Base:
+    def __init__(
+        self,
+        path: PathLike,
+        spark: "SparkSession | None" = None,
+        *,
+        master: str | None = None,
+        spark_properties: Mapping[str, str] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.path = os.fspath(path)
+        self._spark, self._start, self._verbose = spark, (master, spark_properties or {}), verbose
+
+    @contextmanager
+    def _job(self, changes: dict[str, Any]) -> Iterator["Job"]:
+        from klnp_spark.settings import Settings
+        from klnp_spark.spark.job import Job
+        from klnp_spark.store.writer import writing
+
+        with writing(self._root) as writer:
+            settings = Settings().updated(writer.manifest.settings).updated(changes)
+            yield Job(self._session, writer, settings, Progress(self._verbose))
+
+    @contextmanager
+    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator["Job"]:
+        """A job whose stages are all deleted afterwards."""
+        self._manifest()
+        with self._job(changes_of(settings, {})) as job:
+            yield job
+            job.writer.drop_own()
+
+    def _session(self) -> "SparkSession":
+        from klnp_spark.spark.session import start_spark
+
+        return self._spark or start_spark(*self._start)
+
+    def _locate(self, path: PathLike) -> Location:
+        try:
+            return locate(path, self._session)
+        except OSError as error:
+            raise InputError(f"{path} cannot be reached: {error.strerror}") from None
+
+    @cached_property
+    def _root(self) -> Location:
+        return self._locate(self.path)
+
+    def _read_labels(
+        self,
+        path: PathLike,
+        minus_one: "MinusOne | None",
+        source: "Source | None" = None,
+        footage: bool = False,
+    ) -> "LabelTable":
+        from klnp_spark.formats.labels import load_labels
+
+        def numbering() -> Any:
+            manifest = read_manifest(self._root)
+            held = manifest.stages["shots"].info.get("numbering", {}) if manifest else {}
+            return source.numbering(held) if source else held
+
+        if minus_one not in (None, "no", "unknown"):
+            raise InputError(f"−1 can mean no or unknown, not {minus_one!r}.")
+        return load_labels(self._locate(path), minus_one, numbering, footage)
+
+    def _read_footage_labels(
+        self, path: PathLike, minus_one: "MinusOne | None"
+    ) -> "LabelTable | LabelFolder":
+        from klnp_spark.footage.files import is_footage
+        from klnp_spark.footage.label_folders import LabelFolder
+
+        if is_footage(location := self._locate(path), self._root):
+            return LabelFolder(location, self._root, self._locate)
+        return self._read_labels(path, minus_one, footage=True)
+
+    def _manifest(self) -> Manifest:
+        try:
+            manifest = read_manifest(self._root)
+        except OSError as error:
+            raise ArchiveError(f"{self._root} cannot be read: {error.strerror}.") from None
+        if manifest is None:
+            raise ArchiveError(
+                f"There is no finished archive at {self._root}. Make one with `klnp annotate`."
+            )
+        return manifest
+
+    def _read(self, read: Callable[[Manifest], Result]) -> Result:
+        """Read one state. If a writer replaces that state meanwhile, read again."""
+        while True:
+            manifest = self._manifest()
+            try:
+                return read(manifest)
+            except ArchiveError:
+                if self._manifest().version == manifest.version:
+                    raise
+
+
+def changes_of(settings: Mapping[str, Any] | None, named: dict[str, Any]) -> dict[str, Any]:
+    """The settings that a call changes. A mistake is refused before anything is read or made."""
+    from klnp_spark.settings import Settings
+
+    changes = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+    Settings().updated(changes)
+    return changes
+
+
+def local_file(out: PathLike) -> Path:
+    if "://" in os.fspath(out):
+        raise InputError(f"{out}: exports go to a local file. Copy it to the URI afterwards.")
+    return Path(out)

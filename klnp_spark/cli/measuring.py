@@ -1,0 +1,97 @@
+"""The commands that measure rankings."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from klnp_spark.cli import measures, report
+from klnp_spark.cli.options import (
+    Changes,
+    Config,
+    Cutoff,
+    Denominator,
+    Divisor,
+    Folder,
+    Json,
+    JudgedOnly,
+    Master,
+    MinusOne,
+    Truth,
+    app,
+    open_archive,
+)
+
+
+@app.command()
+def evaluate(
+    truth: Truth,
+    folder: Annotated[str | None, Argument(metavar="[ARCHIVE]", help="Or give --run.")] = None,
+    run: Annotated[
+        str | None, Option(metavar="FILE", help="A TREC run, or a ranking or scores table.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="PATH", help="The labels that made the run. They never count.")
+    ] = None,
+    precision_at: Annotated[
+        list[int] | None, Option(min=1, metavar="K", help="10 and 100 unless given. Repeatable.")
+    ] = None,
+    cutoff: Cutoff = 2000,
+    denominator: Divisor = Denominator.capped,
+    judged_only: JudgedOnly = False,
+    minus_one: MinusOne = None,
+    as_json: Json = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Measure average precision over the unlabelled shots."""
+    if (folder is None) == (run is None) or (labels and not run):
+        raise typer.BadParameter("Give either ARCHIVE, or --run FILE with any --labels.")
+    archive = open_archive(folder or ".", master, config, changes)[0]
+    options = cutoff or None, denominator.value, judged_only, precision_at or (10, 100)
+    if run is None:
+        result = archive.evaluate(truth, *options, minus_one)
+    else:
+        result = archive.evaluate_run(run, truth, *options, labels, minus_one)
+    if as_json:
+        report.as_json(result.as_json())
+    else:
+        measures.evaluation(result)
+
+
+@app.command()
+def compare(
+    folder: Folder,
+    truth: Truth,
+    methods: Annotated[
+        str, Option(metavar="A,B", help="The methods to compare.")
+    ] = "auto,klnp,lnp,grf,consistency",
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Also draw the tables, as PNG, SVG or PDF.")
+    ] = None,
+    cutoff: Cutoff = 2000,
+    denominator: Divisor = Denominator.capped,
+    judged_only: JudgedOnly = False,
+    minus_one: MinusOne = None,
+    as_json: Json = False,
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Measure each method on each view and on their fusion, as the paper's tables do."""
+    from klnp_spark.evaluation.chart import picture_format
+
+    if plot:
+        picture_format(plot)
+    archive, settings = open_archive(folder, master, config, changes)
+    names = [name.strip().lower() for name in methods.split(",")]
+    options = cutoff or None, denominator.value, judged_only, minus_one
+    result = archive.compare(truth, names, *options, settings=settings)
+    if as_json:
+        report.as_json(result.as_json())
+    else:
+        measures.comparison(result)
+    if plot:
+        result.draw(plot)

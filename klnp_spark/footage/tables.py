@@ -1,0 +1,47 @@
+"""The tables that come from the catalogue."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from klnp_spark.errors import InputError, did_you_mean
+from klnp_spark.footage.files import Names
+from klnp_spark.media.times import timecode
+from klnp_spark.store.catalogue import Catalogue, files_by_source, readable_paths
+
+_ENDS = {"start_s": "min", "end_s": "max", "start_frame": "min", "end_frame": "max"}
+_ORDER = [("source", "ascending"), ("start_frame", "ascending")]
+
+
+def shots(catalogue: Catalogue) -> pa.Table:
+    """The shots as they were detected or listed. One that was not split has its subshot's id."""
+    table = catalogue.subshots.group_by(["shot", "source"]).aggregate(list(_ENDS.items()))
+    table = table.select(["shot", "source", *map("_".join, _ENDS.items())])
+    return table.rename_columns(["id", "source", *_ENDS]).sort_by(_ORDER)
+
+
+def subshots(catalogue: Catalogue) -> pa.Table:
+    return catalogue.subshots.select(["id", "source", *_ENDS, "shot"]).sort_by(_ORDER)
+
+
+def files(catalogue: Catalogue) -> pa.Table:
+    table = catalogue.files.select(["source", "size", "status", "reason"])
+    return table.add_column(1, "path", readable_paths(catalogue.files))
+
+
+def with_places(catalogue: Catalogue, table: pa.Table) -> pa.Table:
+    """The table, and where each row's `id` is. A picture has no timecode."""
+    rows = catalogue.rows(table["id"].combine_chunks())
+    starts = zip(rows["start_s"].to_pylist(), rows["rate"].to_pylist(), strict=True)
+    codes = [rate and timecode(round(start * rate), rate) for start, rate in starts]
+    rows = rows.append_column("timecode", pa.array(codes, pa.string()))
+    for name in "source", "start_s", "end_s", "timecode", "shot":
+        table = table.append_column(name, rows[name])
+    return table
+
+
+def ids_in(catalogue: Catalogue, source: str) -> pa.Array:
+    known = files_by_source(catalogue.files)
+    if not (file := Names(known).find(source, "--source")):
+        raise InputError(f"The archive has no file {source!r}.{did_you_mean(source, known)}")
+    rows = catalogue.subshots
+    return rows["id"].filter(pc.equal(rows["source"], file.source)).combine_chunks()

@@ -1,0 +1,1 @@
+"""From videos and images to the feature table that the rest of the job starts from."""
