@@ -144,7 +144,7 @@ def meet(held: dict[str, File], found: list[File], locate: Locate, replace: bool
             return False
         return is_gone(file) or (is_clash(file) and file.path in paths)
 
-    top = os.path.commonprefix(list(paths)).rpartition("/")[0] + "/"
+    top = found[0].path.rsplit("/", found[0].source.count("/") + 1)[0] + "/" if found else ""
     files = {source: file for source, file in held.items() if not is_forgotten(file)}
     by_path = {file.path: file for file in files.values()}
     known: dict[str, File] = {}

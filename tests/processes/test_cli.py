@@ -91,4 +91,5 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     )  # fmt: skip
     assert run.returncode == 0, run.stderr
     assert float(re.search(r"MAP (\S+)", run.stdout)[1]) > 0.9
+    assert (tmp_path / "klnp-demo.html").read_text().count("<img") == 5 * 16
     assert list(packages.glob("klnp_spark/core/__pycache__/*.nbi"))
