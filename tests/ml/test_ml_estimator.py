@@ -13,8 +13,11 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions as sql
 from samples import blobs, hadoop_uri, hide, names
 
+from klnp_spark import Archive
 from klnp_spark.errors import InputError, PlatformError, SettingsError
 from klnp_spark.ml import KLNP, AveragePrecisionEvaluator, KLNPModel, fitted
+from klnp_spark.spark.frames import spark_table
+from klnp_spark.store.manifest import read_manifest
 
 POINTS, CLUSTER = blobs(160)
 OTHER = blobs(160, width=5, seed=1)[0]
@@ -67,6 +70,15 @@ def test_fitted_rows_get_the_published_scores_and_keep_their_columns(many):
     assert sorted(row[:-3] for row in scored) == sorted(map(tuple, many.old.collect()))
 
 
+@pytest.mark.parametrize("name", ["scores", "features"])
+def test_the_executors_read_a_table_of_many_blocks(many, spark, name):
+    root = many.model._fitted.archive.location
+    manifest = read_manifest(root)
+    assert len(manifest.stages["shots"].info["sizes"]) > 1
+    found = spark_table(spark, root, manifest, name, None).toArrow().to_pylist()
+    assert sorted(found, key=str) == sorted(Archive(str(root)).table(name).to_pylist(), key=str)
+
+
 def test_a_saved_pipeline_scores_new_rows_as_if_they_were_added(many, rows, spark, tmp_path):
     path = f"{hadoop_uri(spark, tmp_path)}/model"
     many.pipeline.save(path)
@@ -117,6 +129,7 @@ def test_rows_with_no_ids_get_their_own_scores_and_nothing_is_left(rows, spark):
     assert list(scored.labelled) == list(scored.n < 60)
 
 
+@pytest.mark.filterwarnings("ignore:Up to")  # k = 1 leaves shots unreached
 def test_cross_validation_in_parallel(rows):
     given = rows.select("v", "car", (sql.col("n") % 2).cast("int").alias("fold"))
     klnp = KLNP(featuresCol="v", labelCol="car", **FIXED)
@@ -177,9 +190,8 @@ def test_a_cluster_needs_a_shared_folder_and_gets_it_back(rows, spark, tmp_path,
 )
 def test_mistakes_are_named_and_leave_nothing(rows, spark, params, words):
     before, given = leftovers(spark), rows.withColumn("holes", sql.expr("if(n = 7, null, tags)"))
-    with pytest.raises((InputError, SettingsError), match=words) as refusal:
+    with pytest.raises((InputError, SettingsError), match=words):
         KLNP(**{"featuresCol": "v", "labelCol": "sky"} | params).fit(given)
-    assert refusal.value
     assert leftovers(spark) == before
 
 

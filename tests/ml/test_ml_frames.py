@@ -18,7 +18,7 @@ POINTS, CLUSTER = blobs(120)
 LABELS = hide(CLUSTER, 45)
 WIDE = pd.DataFrame(LABELS, columns=["c0", "c1", "c2"]).where(LABELS >= 0)
 TABLE = WIDE.assign(id=names(120), v=list(POINTS))
-SETTINGS = {"method": "klnp", "graph.k": 8, "graph.gamma": 0.1, "memory.block_mb": 0.02}
+SETTINGS = {"method": "klnp", "graph.k": 8, "graph.gamma": 0.1}
 
 
 def annotate(spark, path, features, labels):
