@@ -39,7 +39,8 @@ def takes_frames(method: Method) -> Method:
                     # holds the other tables anyway, so for them the archive may be read-only.
                     place = _hidden_folder(archive._root) if role == "input" else _local_folder()
                     folder = staged.enter_context(place)
-                    call.arguments[role] = staged.enter_context(_staged(table, folder, role))
+                    timed = _is_timed(archive, table, call.arguments.get("input"))
+                    call.arguments[role] = staged.enter_context(_staged(table, folder, role, timed))
             return method(*call.args, **call.kwargs)
 
     return cast(Method, with_paths)
@@ -81,6 +82,16 @@ def _is_frame(value: Any) -> bool:
     return any(isinstance(value, module.DataFrame) for module in modules)
 
 
+def _is_timed(archive: Any, frame: Any, input: Any) -> bool:
+    """Whether these are labels on footage, where a source and a time stand for an id."""
+    from klnp_spark.formats.columns import plain_name
+    from klnp_spark.formats.label_times import SOURCE
+
+    if _is_frame(input) or not any(plain_name(str(title)) in SOURCE for title in frame.columns):
+        return False
+    return archive._has_footage(None if input is None else archive._locate(input))
+
+
 @contextmanager
 def _local_folder() -> Iterator[Location]:
     with tempfile.TemporaryDirectory() as folder:
@@ -101,13 +112,15 @@ def _hidden_folder(root: Location) -> Iterator[Location]:
 
 
 @contextmanager
-def _staged(frame: Any, folder: Location, role: str) -> Iterator[str]:
+def _staged(frame: Any, folder: Location, role: str, timed: bool) -> Iterator[str]:
     place, name = folder / "DataFrame.parquet", f"The {role} DataFrame"
     try:
         if not hasattr(type(frame), "toArrow"):
-            write_arrow(_from_pandas(frame, name), place)
+            write_arrow(_from_pandas(frame, name, timed), place)
         elif role != "input":
-            write_arrow(_without_vectors(_with_ids(frame, name)).toArrow(), place)
+            write_arrow(
+                _without_vectors(frame if timed else _with_ids(frame, name)).toArrow(), place
+            )
         else:
             write_spark(_with_ids(frame, name), place)
     except OSError as error:
@@ -136,7 +149,7 @@ def _without_vectors(frame: "DataFrame") -> "DataFrame":
     return frame.drop(*(f.name for f in fields if is_vector(f.type) and may_be_feature(f.name)))
 
 
-def _from_pandas(frame: "pd.DataFrame", name: str) -> "pa.Table":
+def _from_pandas(frame: "pd.DataFrame", name: str, timed: bool) -> "pa.Table":
     """With no `id` column, any index but 0, 1, 2 and so on holds the ids."""
     import pandas as pd
     import pyarrow as pa
@@ -149,7 +162,7 @@ def _from_pandas(frame: "pd.DataFrame", name: str) -> "pa.Table":
         if plain_name(title) in {"id", "concept"} - titles:
             columns.append((title, frame.index.get_level_values(level).to_series()))
     numbered = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
-    if not (numbered or find_column([title for title, _ in columns], "id", name)):
+    if not (timed or numbered or find_column([title for title, _ in columns], "id", name)):
         columns.append(("id", frame.index.to_series()))
     arrays = []
     for title, cells in columns:

@@ -78,6 +78,14 @@ def test_labels_may_be_indexed_by_id_and_concept():
     assert (labels.ids.to_pylist(), labels.matrix.tolist()) == (["007", "7"], [[1], [0]])
 
 
+def test_labels_on_footage_need_no_ids(spark, tmp_path):
+    (tmp_path / "news.mp4").touch()
+    spans = pd.DataFrame({"source": "news.mp4", "time": [1.0, 9.0], "concept": "sky"}, [4, 2])
+    read = takes_frames(lambda _, input, labels: list(pd.read_parquet(labels)))
+    for frame in spans, spark.createDataFrame(spans):
+        assert read(Archive(tmp_path / "a"), tmp_path, frame) == ["source", "time", "concept"]
+
+
 def test_errors_name_the_frame_and_leave_nothing(spark, tmp_path):
     faults = {
         "^The input DataFrame has no 'id' column": spark.createDataFrame(WIDE),
