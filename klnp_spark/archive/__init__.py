@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from klnp_spark.archive.base import PathLike, local_file
+from klnp_spark.archive.labelling import Labelling
 from klnp_spark.archive.measuring import Measuring
 from klnp_spark.archive.updating import Updating
 from klnp_spark.status import describe
 from klnp_spark.store.manifest import Manifest
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pyarrow as pa
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 
-class Archive(Updating, Measuring):
+class Archive(Updating, Measuring, Labelling):
     """A folder of shots, graphs, labels and scores, at a local path or a Hadoop URI.
 
     Without `spark`, the running session is used, or one is started when it is first needed, on
@@ -46,6 +48,16 @@ class Archive(Updating, Measuring):
             return pa.Table.from_batches(batches, schema)
 
         return self._read(read)
+
+    def to_pandas(self, name: str, top: int | None = 2000) -> "pd.DataFrame":
+        """The same table as a pandas DataFrame."""
+        return self.table(name, top).to_pandas()
+
+    def to_spark(self, name: str, top: int | None = 2000) -> "DataFrame":
+        """The same table as a Spark DataFrame. The executors read `scores` and `features`."""
+        from klnp_spark.spark.frames import spark_table
+
+        return self._read(lambda held: spark_table(self._session(), self._root, held, name, top))
 
     def export(
         self,

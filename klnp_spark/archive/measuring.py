@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from klnp_spark.archive.base import Base, PathLike, changes_of
 from klnp_spark.errors import InputError
+from klnp_spark.frames import Table, takes_frames
 from klnp_spark.store.files import user_files
 
 if TYPE_CHECKING:
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class Measuring(Base):
+    @takes_frames
     def evaluate(
         self,
-        truth: PathLike,
+        truth: Table,
         cutoff: int | None = 2000,
         denominator: str = "capped",
         judged_only: bool = False,
@@ -37,15 +39,16 @@ class Measuring(Base):
             lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
         )
 
+    @takes_frames
     def evaluate_run(
         self,
-        run: PathLike,
-        truth: PathLike,
+        run: Table,
+        truth: Table,
         cutoff: int | None = 2000,
         denominator: str = "capped",
         judged_only: bool = False,
         depths: Sequence[int] = (10, 100),
-        labels: PathLike | None = None,
+        labels: Table | None = None,
         minus_one: "MinusOne | None" = None,
     ) -> "Evaluation":
         """The same for a run file, made from `labels`. The archive itself is not read."""
@@ -63,9 +66,10 @@ class Measuring(Base):
         options = cutoff, denominator, judged_only, depths, known.pooled, used
         return evaluate_run(table, str(run), known, str(truth), *options)
 
+    @takes_frames
     def compare(
         self,
-        truth: PathLike,
+        truth: Table,
         methods: Sequence[str] = ("auto", "klnp", "lnp", "grf", "consistency"),
         cutoff: int | None = 2000,
         denominator: str = "capped",

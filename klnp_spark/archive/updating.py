@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from klnp_spark.archive.base import Base, PathLike, changes_of, local_file
 from klnp_spark.errors import InputError
+from klnp_spark.frames import Table, takes_frames
 from klnp_spark.status import describe
 from klnp_spark.store.files import Location
 from klnp_spark.store.manifest import read_manifest
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class Updating(Base):
+    @takes_frames
     def annotate(
         self,
-        input: PathLike | None = None,
-        labels: PathLike | None = None,
+        input: Table | None = None,
+        labels: Table | None = None,
         *,
         concepts: Sequence[str] | None = None,
         views: Sequence[str] | None = None,
@@ -42,9 +44,10 @@ class Updating(Base):
             input, labels, changes, minus_one, shots=shots, retry=retry, redetect=redetect
         )
 
+    @takes_frames
     def add(
         self,
-        input: PathLike,
+        input: Table,
         *,
         replace: bool = False,
         views: Sequence[str] | None = None,
@@ -70,9 +73,10 @@ class Updating(Base):
         removing = (names,) if isinstance(names, str) else tuple(names)
         return self._update(None, None, changes_of(settings, {}), removing=removing)
 
+    @takes_frames
     def score(
         self,
-        input: PathLike,
+        input: Table,
         out: PathLike | None = None,
         *,
         settings: Mapping[str, Any] | None = None,

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from klnp_spark.cli import commands, measuring  # noqa: F401 - they add their commands to the app
+from klnp_spark.cli import commands, labelling, measuring  # noqa: F401 - they add their commands
 from klnp_spark.cli.options import app
 from klnp_spark.errors import KlnpError
 

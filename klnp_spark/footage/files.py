@@ -1,17 +1,16 @@
 """A user's videos and images: finding them, and knowing them again after a move."""
 
-import hashlib
-import io
 import os
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats.files import kind_of, read_start
+from klnp_spark.media.content import content_digest
 from klnp_spark.store.catalogue import File
 from klnp_spark.store.files import Entry, LocalLocation, Location
 
@@ -25,7 +24,6 @@ _MEDIA = (
 )
 # People will look for these in the archive, so their absence is a failure and needs its reason.
 _KIN = "aac|aiff|arw|braw|cr2|cr3|dng|dpx|exr|flac|jxl|m3u8|m4a|mp3|nef|ogg|opus|r3d|wav"
-_SAMPLES, _SAMPLE_BYTES = 8, 2**14
 _CLASH = (
     "the archive has other footage as {!r}. If this is a new version, use `klnp add --replace`. "
     "If not, rename it or give the folder above"
@@ -99,16 +97,6 @@ def _walk(
 
 def _real(place: Location) -> str:
     return os.path.realpath(place.path) if isinstance(place, LocalLocation) else place.uri
-
-
-def content_digest(stream: BinaryIO) -> str:
-    """Of the size and evenly spaced samples, so that a tape costs no more than a photo."""
-    size = stream.seek(0, io.SEEK_END)
-    digest = hashlib.sha256(str(size).encode())
-    for sample in range(_SAMPLES if size > _SAMPLE_BYTES else 1):
-        stream.seek(max(0, size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
-        digest.update(stream.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:32]
 
 
 def digest_at(location: Location) -> str | None:

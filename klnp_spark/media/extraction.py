@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import count
 
@@ -11,6 +12,7 @@ import numpy as np
 from klnp_spark.errors import InputError
 from klnp_spark.media import video
 from klnp_spark.media.boundaries import ShotList
+from klnp_spark.media.content import content_digest
 from klnp_spark.media.pictures import is_still, keyframe, read_picture
 from klnp_spark.media.shots import Entry, PartScan, Subshot
 from klnp_spark.media.views import WIDTHS, describe
@@ -50,6 +52,13 @@ def extract(
             raise  # the spool's disk, as the decoders report their own
         except Exception as error:  # one odd file must not cost the run
             return PartScan(lost=f"it cannot be decoded ({type(error).__name__}: {error})")
+
+
+def fingerprint(path: str) -> str:
+    """Empty if the file cannot be read, for which `extract` gives the reason."""
+    with suppress(OSError), open(path, "rb") as file:
+        return content_digest(file)
+    return ""
 
 
 def read_spool(spool: str) -> Iterator[tuple[bytes, dict[str, np.ndarray]]]:

@@ -1,11 +1,18 @@
-"""Finding files, and knowing them again."""
+"""Finding files, knowing them again, and getting past a bad one."""
 
+import os
 import shutil
+from itertools import chain, repeat
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
+from footage import scene
+from PIL import Image
 
 from klnp_spark.footage.files import digest_at, is_footage, list_files, meet
+from klnp_spark.media.guard import Guard
+from klnp_spark.spark.footage import decoding
 from klnp_spark.store.files import LocalLocation
 
 
@@ -77,3 +84,15 @@ def test_other_footage_under_a_known_name_replaces_it_only_when_asked(card, held
     assert "--replace" in files[str(card / "a.mp4")].reason
     files, _, new = meet(files, files_in(card), locate, True)
     assert ([file.source for file in new], list(files)) == (["a.mp4"], ["a.mp4", "b.mp4"])
+
+
+def test_a_file_that_hangs_the_decoder_costs_no_other(tmp_path, monkeypatch):
+    os.mkfifo(tmp_path / "a.mp4")  # with no writer, opening it never returns
+    Image.fromarray(scene(1)).save(tmp_path / "b.png")
+    share = [(at, decoding.Unit(file)) for at, file in enumerate(files_in(tmp_path))]
+    with Guard(timeout_s=0.5) as hasty, Guard() as patient:
+        monkeypatch.setattr(decoding, "_guard", chain([hasty], repeat(patient)).__next__)
+        hung, read, keyframes, *_ = decoding.decode_paths([[pa.array([0])]], [share], 600)
+    assert "no progress for 0.5 s" in hung.value.result.lost
+    assert read.value.digest == digest_at(locate(tmp_path / "b.png"))
+    assert len(keyframes.rows["jpeg"]) == 1

@@ -10,9 +10,7 @@ from klnp_spark import Archive
 from klnp_spark.errors import InputError
 from klnp_spark.formats.labels import load_labels
 from klnp_spark.frames import takes_frames
-from klnp_spark.spark.frames import spark_table
 from klnp_spark.store.files import locate
-from klnp_spark.store.manifest import read_manifest
 
 POINTS, CLUSTER = blobs(120)
 LABELS = hide(CLUSTER, 45)
@@ -22,7 +20,7 @@ SETTINGS = {"method": "klnp", "graph.k": 8, "graph.gamma": 0.1}
 
 
 def annotate(spark, path, features, labels):
-    return takes_frames(Archive.annotate)(Archive(path, spark), features, labels, settings=SETTINGS)
+    return Archive(path, spark).annotate(features, labels, settings=SETTINGS)
 
 
 def test_frames_go_in_and_come_out(spark, tmp_path):
@@ -36,9 +34,12 @@ def test_frames_go_in_and_come_out(spark, tmp_path):
     assert (again["shots"], again["labels"]) == (120, 45 * 3)
     assert {"neighbours", "weights"} <= set(again["reused"])
     assert not list((tmp_path / "a").glob(".given*"))
-    root = locate(uri, lambda: spark)
+    truth = pd.DataFrame({"id": names(120), "concept": [f"c{at}" for at in CLUSTER]})
+    found = archive.evaluate(spark.createDataFrame(truth)).map
+    assert found > 0.8
+    assert archive.evaluate_run(archive.to_pandas("scores"), truth).map == pytest.approx(found)
     for name in "scores", "features", "ranking":
-        frame = spark_table(spark, root, read_manifest(root), name, 2000)
+        frame = archive.to_spark(name)
         assert bool(frame.inputFiles()) == (name != "ranking"), "who reads it"
         wanted = archive.table(name).to_pylist()
         assert sorted(frame.toArrow().to_pylist(), key=str) == sorted(wanted, key=str)

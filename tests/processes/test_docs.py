@@ -2,6 +2,7 @@ import re
 import shlex
 
 import pandas as pd
+from footage import shot, write_video
 from samples import ROOT, blobs, hide, write_features, write_labels
 
 from klnp_spark.cli import main
@@ -20,12 +21,18 @@ def test_the_guides_examples_run(spark, tmp_path, monkeypatch, capsys):
     for name, shown in ("labels", 70), ("more-labels", 90), ("truth", 300):
         table = pd.read_parquet(write_labels(name, hide(cluster, shown)))
         table.to_csv(f"{name}.csv", index=False)
+    (tmp_path / "footage").mkdir()
+    write_video("footage/news.mp4", shot(1, 25) + shot(2, 25) + shot(3, 25) + shot(1, 25))
+    (tmp_path / "seen.csv").write_text(*examples("docs/guide.md", "csv"))
     commands = re.findall(r"^klnp (.*)", "".join(examples("docs/guide.md", "sh")), re.MULTILINE)
     for command in commands:
         try:
             main(shlex.split(command))
         except SystemExit as stop:
             assert not stop.code, command
+    assert re.search('alt="(.*?)"', (tmp_path / "sheet.html").read_text())[1].endswith(
+        "3000-00004000"
+    )
     assert len(pd.read_csv("ranking.csv")) == 3 * 230
     assert float(re.search(r"MAP (\S+)", capsys.readouterr().out)[1]) > 0.8
     made = {}

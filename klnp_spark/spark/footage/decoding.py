@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -16,15 +15,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from klnp_spark.footage.files import digest_at
-from klnp_spark.media.extraction import extract, read_spool
+from klnp_spark.media.extraction import extract, fingerprint, read_spool
 from klnp_spark.media.guard import Guard, Stopped
 from klnp_spark.media.shots import PartScan
 from klnp_spark.media.video import Part
 from klnp_spark.spark.sorting import view_kind
 from klnp_spark.spark.task import Note, Output
 from klnp_spark.store.catalogue import KEYFRAMES_A_MESSAGE, File
-from klnp_spark.store.files import LocalLocation
 from klnp_spark.store.messages import Message
 
 # Spark has no reader that streams bytes, but its reader of lines will, if told that these end one.
@@ -84,7 +81,9 @@ def _decode(units: Iterator[tuple[int, Unit, str]], part_s: float) -> Output:
     waiting: list[tuple[bytes, dict[str, np.ndarray]]] = []
     with tempfile.NamedTemporaryFile(prefix="klnp-") as spool:
         for at, (file, part), path in units:
+            digest = ""
             try:
+                digest = _guard().run(fingerprint, path)
                 result = _guard().run(
                     extract, path, file.source, file.listed, part, part_s, spool.name
                 )
@@ -98,7 +97,7 @@ def _decode(units: Iterator[tuple[int, Unit, str]], part_s: float) -> Output:
                     if len(waiting) == KEYFRAMES_A_MESSAGE:
                         yield from _messages(block, rows, waiting)
                         waiting = []
-            yield Note("outcome", Outcome(at, digest_at(LocalLocation(Path(path))) or "", result))
+            yield Note("outcome", Outcome(at, digest, result))
     if waiting:
         yield from _messages(block, rows, waiting)
 

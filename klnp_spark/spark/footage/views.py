@@ -39,7 +39,7 @@ def choose_views(job: Job, held: Models) -> Models:
         names = ("siglip",)
         job.progress.notice(
             "The view is siglip, which can rank concepts by name. Without a GPU, --views "
-            f"{','.join(KLNP_VIEWS)} is hundreds of times quicker, and less accurate."
+            f"{','.join(KLNP_VIEWS)} is far quicker, and less accurate."
         )
     elif not names:
         names = KLNP_VIEWS
