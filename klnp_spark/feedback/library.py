@@ -76,9 +76,10 @@ class Library:
             rows = self.sample.row
             return {id_: rows[id_] for id_ in ids if id_ in rows}
         ids, known = list(ids), self._numbers
+        new = [id_ for id_ in ids if id_ not in known]
         for pool in self.sample, *near:
-            known.update((i, int(pool.number[pool.row[i]])) for i in ids if i in pool.row)
-        if new := [id_ for id_ in ids if id_ not in known]:
+            known.update((i, int(pool.number[pool.row[i]])) for i in new if i in pool.row)
+        if new := [id_ for id_ in new if id_ not in known]:
             known.update(dict.fromkeys(new, -1) | self.shots.numbers(new))
         return {id_: known[id_] for id_ in ids if known[id_] >= 0}
 
@@ -103,6 +104,9 @@ class Library:
             _deep_available() if view in self.models else WIDTHS.get(view) == held[view]["width"]
             for view in self.views
         )
+
+    def words_for(self, concept: str) -> str:
+        return self.manifest.settings.get(f"descriptions.{concept}", concept)
 
     def understand(self, words: str) -> Term:
         """Each shot's likeness to these words."""

@@ -12,5 +12,5 @@ def open_session(
     """With a text-image view, the default strategy also goes by the concept's name."""
     session = Session(library, query, strategy, concept)
     if session.concept and session.strategy == "auto" and library.text_view:
-        session.name = library.understand(session.concept)
+        session.name = library.understand(library.words_for(session.concept))
     return session

@@ -23,7 +23,8 @@ _CROWD = 64  # shots that stand for the average one
 _HEED = 0.6  # how far the labels move the views' weights
 _JUDGES = 200  # labels that the views are judged by
 _ALPHA = 0.3  # the share of a score that comes from the shot's neighbours
-_NAME, _NAME_DOUBT = 0.15, 0.1  # the weight of a name's score before any labels, and its spread
+_NAME, _NAME_DOUBT = 0.07, 0.05  # the weight of a name's score before any labels, and its spread
+_FITTING = 1.5  # the positives' mean score for a name, at which the name is trusted in full
 _EAGER = 20  # positives, after which the questions move from the top towards the margin
 _ODDS, _ODDS_FIRMNESS = np.array([-3.5, 6.0]), np.array([2.0, 0.5])  # log odds, linear in a score
 
@@ -81,7 +82,11 @@ def regress(
     # The crowd's mean is one more observation, and a nearly exact one.
     kernel = np.vstack([kernel[:count], kernel[count:].mean(axis=0)])
     kernel = np.column_stack([kernel[:, :count], kernel[:, count:].mean(axis=1)])
-    labels, named = np.r_[examples.positive, 0.0], np.r_[named, 0.0]
+    # A name that does not fit the positives, such as "c17", is left out.
+    trust = (
+        np.clip(named[examples.positive].mean() / _FITTING, 0, 1) if examples.positive.any() else 1
+    )
+    labels, named = np.r_[examples.positive, 0.0], np.r_[trust * named, 0.0]
     inverse = np.linalg.inv(kernel + _NAME_DOUBT**2 * np.outer(named, named) + _ridge(count + 1))
     dual = inverse @ (labels - _NAME * named)
     return Regression(
@@ -90,7 +95,7 @@ def regress(
         weights,
         np.r_[dual[:count], np.full(crowd, dual[count] / crowd)].astype(np.float32),
         name,
-        float(_NAME + _NAME_DOUBT**2 * named @ dual),
+        float(trust * (_NAME + _NAME_DOUBT**2 * named @ dual)),
         (labels - dual / inverse.diagonal())[:count],
     )
 

@@ -11,11 +11,12 @@ A file counts once an empty `.done` file stands beside it, so a torn write is ne
 damage, nor damage for a torn write.
 """
 
+import os
 import uuid
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from klnp_spark.store.files import Location
+from klnp_spark.store.files import LocalLocation, Location
 
 PACKED = "packed"
 
@@ -32,11 +33,15 @@ class Listing(NamedTuple):
 
 def list_log(root: Location) -> Listing:
     # In this order: a mark that is packed meanwhile goes only once its pack can be listed.
-    loose, packs = (
-        [entry.name[:-5] for entry in folder.entries() if entry.name.endswith(".done")]
-        for folder in (root / "labels", root / "labels" / PACKED)
-    )
-    return Listing(loose, packs)
+    return Listing(_finished(root / "labels"), _finished(root / "labels" / PACKED))
+
+
+def _finished(folder: Location) -> list[str]:
+    if isinstance(folder, LocalLocation) and folder.path.is_dir():
+        names = os.listdir(folder.path)  # every click lists the log, and needs no file's size
+    else:
+        names = [entry.name for entry in folder.entries()]
+    return [name[:-5] for name in names if name.endswith(".done")]
 
 
 def has_news(root: Location, published: Sequence[str]) -> bool:

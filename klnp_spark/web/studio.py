@@ -61,8 +61,7 @@ class Studio:
     def session(self, concept: str) -> Session:
         with self._lock:
             library = self.library
-            if concept not in self._sessions:
-                concept = library.ledger.spell(concept)
+            concept = library.ledger.spell(concept)
             session = self._sessions.pop(concept, None)
             self._sessions[concept] = session = session or Session(
                 library, concept=concept, hurried=True
@@ -76,7 +75,7 @@ class Studio:
         session = self.session(concept)
         hints = self.hints_of(session)
         if session.library.text_view and not hints.meaning:
-            hints.words = words = str(session.concept)
+            hints.words = words = session.library.words_for(str(session.concept))
             hints.meaning = in_background(lambda: session.library.understand(words))
         meaning = hints.meaning
         if meaning and (meaning.done() or not (hints.pictures or any(session.labels.values()))):
@@ -90,7 +89,7 @@ class Studio:
 
     def describe_in_words(self, concept: str, words: str) -> None:
         session = self.session(concept)
-        words = words.strip() or str(session.concept)
+        words = words.strip() or session.library.words_for(str(session.concept))
         meaning = in_background(lambda: session.library.understand(words))
         meaning.result()
         hints = self.hints_of(session)
