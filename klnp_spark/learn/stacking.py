@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import nnls
-from scipy.special import expit, logit
 
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.pilot import testable
@@ -56,7 +54,7 @@ class Stack:
         self._spread = np.where(spread > 1e-6, spread, 1.0)
         for given in self._given:
             given /= self._spread[:, None]
-        self._intercept = np.array([logit(truth.mean()) for truth in self._truth])
+        self._intercept = np.array([np.log(t.mean() / (1 - t.mean())) for t in self._truth])
 
     def pooled(self, default: np.ndarray) -> np.ndarray:
         """The mix for all concepts together. A ranker whose `default` is zero is left out."""
@@ -90,7 +88,7 @@ class Stack:
         for at, (given, truth) in enumerate(zip(self._given, self._truth, strict=True)):
             score = mix @ given
             for _ in range(3):
-                chance = np.clip(expit(score + self._intercept[at]), 1e-6, 1 - 1e-6)
+                chance = 1 / (1 + np.exp(np.clip(-score - self._intercept[at], -14, 14)))
                 doubt = chance * (1 - chance)
                 self._intercept[at] += np.clip((truth - chance).sum() / doubt.sum(), -1.5, 1.5)
             centred = given - (given @ doubt / doubt.sum())[:, None]
@@ -101,6 +99,8 @@ def _step(
     curve: np.ndarray, slope: np.ndarray, mix: np.ndarray, start: np.ndarray, strength: float
 ) -> np.ndarray:
     """Newton's step from `mix`, drawn towards `start`, among the rankers that `start` uses."""
+    from scipy.optimize import nnls  # slow to import, and one view of KLNP has no need of it
+
     used, moved = start > 0, np.zeros(len(start))
     root = cholesky(curve[np.ix_(used, used)] + strength * np.eye(used.sum()))
     side = (slope + curve @ mix + strength * start)[used]
