@@ -1,6 +1,6 @@
 """The search and QP kernels beside the best libraries. Every contender gets one core.
 
-python benchmarks/kernels.py exact|approximate|qp ...
+python benchmarks/routines.py exact|approximate|qp ...
 """
 
 import sys
