@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -184,24 +185,30 @@ class Names:
 
     def __init__(self, files: dict[str, File]) -> None:
         self._files = files
-        self._by_name = defaultdict(list)
+        self._by_name = defaultdict[str, list[tuple[str, str, File]]](list)
         for file in files.values():
-            if not is_clash(file):
-                for name in {posixpath.basename(file.source), posixpath.basename(file.path)}:
-                    self._by_name[name].append(file)
+            source, path = _spelling(file.source), _spelling(file.path)
+            for name in {posixpath.basename(source), posixpath.basename(path)}:
+                self._by_name[name] += [] if is_clash(file) else [(source, path, file)]
 
     def find(self, name: str, given_in: str) -> File | None:
         if name in self._files:
             return self._files[name]
-        path = "/" + posixpath.normpath(name.replace("\\", "/")).lstrip("/")
-        alike = self._by_name.get(posixpath.basename(path), [])
-        if sources := [file for file in alike if path.endswith(f"/{file.source}")]:
-            exact = [file for file in alike if file.path == path]
-            return exact[0] if exact else max(sources, key=lambda file: len(file.source))
-        found = [f for f in alike if f.path.endswith(path) or f.source.endswith(path)]
+        typed = _spelling(name.replace("\\", "/"))
+        alike = self._by_name.get(posixpath.basename(typed), [])
+        if whole := [file for _, path, file in alike if path == typed]:
+            return whole[0]
+        if within := [file for source, _, file in alike if typed.endswith(source)]:
+            return max(within, key=lambda file: len(file.source))
+        found = [file for *names, file in alike if any(n.endswith(typed) for n in names)]
         if len(found) > 1:
             raise InputError(
                 f"{given_in}: {name!r} could be {found[0].source!r} or {found[1].source!r}. "
                 "Give its path below the input folder."
             )
         return found[0] if found else None
+
+
+def _spelling(path: str) -> str:
+    """With one leading slash, and accents as they are typed and not as macOS stores them."""
+    return "/" + unicodedata.normalize("NFC", posixpath.normpath(path)).lstrip("/")

@@ -10,9 +10,11 @@ import pytest
 from footage import scene
 from PIL import Image
 
-from klnp_spark.footage.files import digest_at, is_footage, list_files, meet
+from klnp_spark.errors import InputError
+from klnp_spark.footage.files import Names, digest_at, is_footage, list_files, meet
 from klnp_spark.media.guard import Guard
 from klnp_spark.spark.footage import decoding
+from klnp_spark.store.catalogue import File
 from klnp_spark.store.files import LocalLocation
 
 
@@ -96,3 +98,13 @@ def test_a_file_that_hangs_the_decoder_costs_no_other(tmp_path, monkeypatch):
     assert "no progress for 0.5 s" in hung.value.result.lost
     assert read.value.digest == digest_at(locate(tmp_path / "b.png"))
     assert len(keyframes.rows["jpeg"]) == 1
+
+
+def test_a_file_is_found_by_any_name_that_fits_no_other():
+    sources = "a/cafe\u0301.mp4", "a/x.mp4", "b/x.mp4"
+    names = Names({source: File(source, f"/disk/{source}", 1, 0) for source in sources})
+    assert names.find("caf\u00e9.mp4", "l.csv").source == sources[0]
+    assert names.find("/old/disk/b/x.mp4", "l.csv").source == "b/x.mp4"
+    assert names.find("c/x.mp4", "l.csv") is None
+    with pytest.raises(InputError, match=r"could be 'a/x.mp4' or 'b/x.mp4'"):
+        names.find("x.mp4", "l.csv")

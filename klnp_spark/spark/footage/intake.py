@@ -100,10 +100,9 @@ class Intake:
     def remove(self, names: Sequence[str]) -> None:
         """Subshots, shots, files, or the folders that sources start with."""
         given, rows = pa.array(names, pa.string()), self._subshots
+        stems = {name.rstrip("/") for name in names}
         sources = {
-            source: under
-            for source in self.files
-            if (under := {source, *_folders(source)}.intersection(n.rstrip("/") for n in names))
+            source: under for source in self.files if (under := {source, *_folders(source)} & stems)
         }
         gone = pc.is_in(rows["source"], pa.array(sources, pa.string()))
         matched = set().union(*sources.values())

@@ -42,7 +42,7 @@ def annotate(
     if len(new := intake.new_ids()):
         history = SpanLog(root).history(job.writer.manifest.label_entries)
         if (carried := carry_over(history, catalogue.subshots, new)).count:
-            job.progress.notice(f"New shots take {carried.count:,} labels from their footage.")
+            job.progress.notice(f"Labels carried over to new shots: {carried.count:,}.")
             labels, spans = carried.overlay(labels), spans or given
     source, edit = intake.table(name)
     return pipeline.annotate(job, source, labels, given_in, edit, spans)

@@ -68,7 +68,7 @@ def scan(job: Job, files: list[File], deep: bool, spare: bool) -> Iterator[Scann
     queue = deque([Unit(file)] for file in wanted.values())  # a file's parts stay together
     while queue:
         with job.working("decode"):
-            job.progress.detail(f"{len(files) - len(queue):,} of {len(files):,} files")
+            job.progress.detail(f"{len(files) - len(queue):,} of {len(files):,} files done")
             units, costs = _take(queue, _TASKS_A_SLOT * job.slots, deep)
             build = partial(_build, job, units, costs, queue)
             stage = job.writer.make("scan", digest([unit.file for unit in units]), build)
