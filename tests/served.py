@@ -17,7 +17,6 @@ from klnp_spark import Archive
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
-ENTRY = "import sys; from klnp_spark import Archive; from klnp_spark.web.server import serve; a = Archive(sys.argv[1]); serve(a._root, a._manifest(), '127.0.0.1', int(sys.argv[2]), None, {})"  # noqa: E501
 
 
 class Server:
@@ -26,7 +25,7 @@ class Server:
         self.start()
 
     def start(self):
-        command = [sys.executable, "-c", ENTRY, self.folder, str(self.port)]
+        command = [sys.executable, "-m", "klnp_spark", "serve", self.folder, f"--port={self.port}"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         printed = re.search(r"http://127\.0\.0\.1:(\d+)/", self.process.stdout.readline())
         self.url, self.port = printed[0], int(printed[1])

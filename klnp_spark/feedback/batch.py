@@ -12,7 +12,8 @@ from klnp_spark.feedback.lens import Field, scattered
 
 _CHUNK = 128  # candidates that are compared at a time
 _SURVEYED = 512
-_LEEWAY = 3  # batches' worth of the most wanted shots, among which variety comes first
+# Variety comes first among three batches' worth of shots, if they are nearly as wanted.
+_LEEWAY, _NEARLY = 3, 0.25
 
 
 class Spacing(NamedTuple):
@@ -38,8 +39,10 @@ def choose(
     chosen: list[int] = []
     for turn, wish in enumerate(wishes, 1):
         order, goal = best_rows(wish, eligible, None), -(-count * turn // len(wishes))
+        front = order[: _LEEWAY * count]
+        front = front[wish[front] >= wish[order[:count]].min(initial=np.inf) - _NEARLY]
         attempts = [
-            (order[: _LEEWAY * count], answered, spacing.alike),
+            (front, answered, spacing.alike),
             (order, answered, spacing.copy),
             (order, answered[:0], spacing.copy),
         ]

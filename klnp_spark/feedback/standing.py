@@ -10,6 +10,8 @@ from klnp_spark.feedback.lens import Examples, Field
 from klnp_spark.feedback.ranker import Ranker
 from klnp_spark.feedback.shots import Pool
 
+_SLIGHT = 0.005  # of a score, which runs from about 0 to 1
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -40,6 +42,6 @@ class Standing:
         # A no that lies far away raises a score too, but nobody would call that a reason.
         telling = [at for at in np.argsort(-np.abs(pulls)) if keys[at] != id]
         positive = self.examples.positive
-        up = [at for at in telling if positive[at] and pulls[at] > 0]
-        down = [at for at in telling if not positive[at] and pulls[at] < 0]
+        up = [at for at in telling if positive[at] and pulls[at] > _SLIGHT]
+        down = [at for at in telling if not positive[at] and pulls[at] < -_SLIGHT]
         return [(keys[at], float(pulls[at])) for at in up[:count] + down[:count]]

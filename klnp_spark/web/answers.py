@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from klnp_spark.feedback.session import Session
 from klnp_spark.feedback.standing import Standing
 from klnp_spark.store.label_files import has_news
 from klnp_spark.web.studio import Studio
 
 BATCH, PAGE = 20, 60
-TOP, NEXT = 100, 50  # the depths at which precision is estimated
+_DEPTHS = 10, 100  # precision is estimated in the top tenth of the archive, within these
 _GLIMPSE, _REASONS = 12, 4
 
 Json = dict[str, Any]
@@ -37,13 +39,15 @@ def batch(studio: Studio, concept: str, skipped: Sequence[str]) -> Json:
 
 def summary(studio: Studio, session: Session) -> Json:
     now, hints = session.standing(), studio.hints_of(session)
-    ranking = session.ranking(sum(now.labels.values()) + TOP)
-    unlabelled = [id_ for id_ in ranking if id_ not in now.labels][:NEXT]
+    depth = int(np.clip(session.library.shots.count // 100 * 10, *_DEPTHS))
+    ranking = session.ranking(sum(now.labels.values()) + depth + _GLIMPSE)
+    unlabelled = [id_ for id_ in ranking if id_ not in now.labels]
     guided = now.wishes is not None
     return counts(now.labels) | {
         "concept": session.concept,
-        "precision": now.precision(ranking[:TOP]) if guided else None,
-        "next_precision": now.precision(unlabelled) if guided and unlabelled else None,
+        "depth": depth,
+        "precision": now.precision(ranking[:depth]) if guided else None,
+        "next_precision": now.precision(unlabelled[:depth]) if guided and unlabelled else None,
         "top": cards(session, unlabelled[:_GLIMPSE] if guided else [], now),
         "words": hints.words,
         "pictures": list(hints.previews.values()),

@@ -154,3 +154,14 @@ def test_a_batch_has_the_best_row_of_each_distinct_point(places, count, random):
 def test_old_positives_outlast_a_flood_of_negatives():
     labels = {"yes": True} | {str(number): False for number in range(100)}
     assert newest(labels, 4) == ["yes", "97", "98", "99"]
+
+
+def test_variety_does_not_bring_in_shots_that_are_far_less_wanted():
+    points = {"v": np.float32([[0], [0.5], [1], [10], [20], [30], [40]])}
+    field = Field(Lens.fit(points, {"v": "none"}, False), points)
+
+    def chosen(fourth):
+        wish = np.array([1, 0.99, 0.98, fourth, 0, 0, 0])
+        return choose(field, [wish], np.ones(7, bool), np.empty(0, int), 2, Spacing(0.01, 0.8))
+
+    assert (chosen(0.9), chosen(0.1)) == ([0, 3], [0, 1])

@@ -1,6 +1,8 @@
+import csv
 import io
 import socket
 import threading
+from contextlib import suppress
 from fractions import Fraction
 
 import av
@@ -12,6 +14,8 @@ from footage import plain, write_video
 from served import Server, fetch, filmed_copy
 from stock import fresh_copy, kind, open_library, views
 
+from klnp_spark import Archive
+from klnp_spark.cli import main
 from klnp_spark.errors import InputError
 from klnp_spark.feedback.library import Library
 from klnp_spark.feedback.opening import open_session
@@ -131,3 +135,16 @@ def test_words_and_the_concepts_name_steer_the_first_batch(spark, tmp_path, monk
     assert commonest(s["id"] for s in answers.batch(studio, "three", [])["shots"]) == "3"
     studio.describe_in_words("three", "a four")
     assert commonest(s["id"] for s in answers.batch(studio, "three", [])["shots"]) == "4"
+
+
+def test_a_session_from_python_reaches_the_commands(spark, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    archive = Archive.open(fresh_copy(spark, tmp_path))
+    session = archive.feedback(query=["3/003"], strategy="co-svm", concept="=1+1")
+    session.mark({session.suggest(20)[0]: False})
+    with suppress(SystemExit):
+        main(["suggest", archive.path, "=1+1", "--strategy", "co-svm"])
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert rows == [{"id": i, "concept": "'=1+1", "label": ""} for i in session.suggest(20)]
+    status = archive.status()
+    assert (status["labels"], status["new_labels"]) == (2, True)

@@ -12,15 +12,15 @@ export function showCounts({ yes, no }) {
 }
 
 export function showStanding(standing) {
-  const { concept, precision, next_precision, top, words, pictures } = standing;
+  const { concept, depth, precision, next_precision, top, words, pictures } = standing;
   showCounts(standing);
   $("precision").textContent = percent(precision);
   $("rounds").replaceChildren(...rounds(standing).map(bar));
   $("outlook").textContent =
     precision == null
       ? "The ranking begins with the first yes."
-      : `Estimated precision in the top 100, by round.${
-          next_precision == null ? "" : ` Among the best 50 unlabelled shots it is ${percent(next_precision)}.`
+      : `Estimated precision in the top ${depth}, by round.${
+          next_precision == null ? "" : ` Among as many unlabelled shots it is ${percent(next_precision)}.`
         }`;
   $("hints").hidden = !words && !pictures.length;
   $("hint-words").textContent = words && `The words “${words}”`;
