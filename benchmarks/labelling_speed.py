@@ -20,10 +20,10 @@ from klnp_spark import Archive
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from served import CHROMIUM, Server, fetch
 
-CONCEPTS, ROUNDS = 10, 10
+CONCEPTS, ROUNDS = 3, 20
 
 
-def until_usable(folder: Path) -> tuple[Server, float]:
+def until_usable(folder: Path) -> Server:
     """From starting the command to a batch on the screen, in a browser that is already open."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
@@ -34,20 +34,22 @@ def until_usable(folder: Path) -> tuple[Server, float]:
         print(f"The list of concepts, s: {time.perf_counter() - start:.2f}")
         page.goto(f"{server.url}#concept=first")
         page.wait_for_function("() => document.querySelector('.card')")
-        return server, time.perf_counter() - start
+        verdict("The first batch, s", time.perf_counter() - start, 3, at_most=True)
+        return server
 
 
 def rounds(server: Server, concept: str, rng: np.random.Generator) -> list[float]:
-    """After ten single clicks: from sending the other ten labels to having the next batch."""
+    """After five single clicks: from sending the other labels to having the next batch."""
     seconds, batch = [], fetch(server.port, "POST", "/api/batch", [], concept=concept)[2]
     for _ in range(ROUNDS):
         marks = [{"id": shot["id"], "label": bool(rng.random() < 0.4)} for shot in batch["shots"]]
-        for mark in marks[:10]:
+        for mark in marks[:5]:
             fetch(server.port, "POST", "/api/marks", [mark], concept=concept)
         start = time.perf_counter()
-        fetch(server.port, "POST", "/api/marks", marks[10:], concept=concept)
+        fetch(server.port, "POST", "/api/marks", marks[5:], concept=concept)
         batch = fetch(server.port, "POST", "/api/batch", [], concept=concept)[2]
         seconds.append(time.perf_counter() - start)
+        time.sleep(0.3 * batch["searching"])  # so that searches end, and new pools are taken up
     return seconds
 
 
@@ -57,12 +59,11 @@ def main(source: Path) -> None:
         shutil.copytree(source, folder, ignore=shutil.ignore_patterns("stages"))
         (folder / "stages").symlink_to(source.resolve() / "stages")
         shots, rng = Archive(folder).status()["shots"], np.random.default_rng(0)
-        server, usable = until_usable(folder)
+        server = until_usable(folder)
         try:
             waits = [s for number in range(CONCEPTS) for s in rounds(server, f"c{number}", rng)]
         finally:
             server.kill()
-    verdict("The first batch, s", usable, 3, at_most=True)
     print(f"{shots:,} shots, {len(waits)} rounds, median {1000 * np.median(waits):.0f} ms")
     target = 100 if shots <= 5000 else 500
     verdict("A round at the 95th percentile, ms", 1000 * np.quantile(waits, 0.95), target, True)

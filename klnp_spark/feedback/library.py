@@ -51,6 +51,7 @@ class Library:
         self.whole = self.shots.count <= POOL
         self.shortlist = int(POOL * (1 - SAMPLE))
         self.lock = threading.RLock()  # for the fields, whose memories the sessions share
+        self.search_lock = threading.Lock()  # searches take turns, which leaves a core for rounds
         self._fields: dict[bool, Field] = {}
         self._numbers: dict[str, int] = {}  # −1 where there is no such shot
 

@@ -25,7 +25,7 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run).start()
+    threading.Thread(target=run, daemon=False).start()
     return future
 
 
@@ -33,7 +33,8 @@ def search(
     library: Library, regression: Regression, labelled: list[int], examples: Examples, lens: Lens
 ) -> tuple[Pool, Field]:
     """Score every shot. The best join the random sample and the examples, as a new pool."""
-    best = library.shots.best(regression, library.shortlist, labelled)
+    with library.search_lock:
+        best = library.shots.best(regression, library.shortlist, labelled)
     learnt = library.numbers(key for key in examples.keys if isinstance(key, str))
     numbers = np.unique(np.r_[library.sample.number, best, np.array([*learnt.values()], int)])
     pool = library.shots.fetch(numbers, linked=True)

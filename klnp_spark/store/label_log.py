@@ -122,7 +122,8 @@ class LabelLog:
 def _load(file: Location) -> pa.Table:
     try:
         with file.open() as stream:
-            return pq.ParquetFile(stream, page_checksum_verification=True).read()
+            parquet = pq.ParquetFile(stream, page_checksum_verification=True, pre_buffer=False)
+            return parquet.read(use_threads=False)
     except (OSError, pa.ArrowException) as error:
         raise ArchiveError(
             f"The label log is damaged: {file} cannot be read ({error}). Labels cannot be "
@@ -140,7 +141,8 @@ def _store(folder: Location, name: str, rows: pa.Table) -> None:
 def _last_words(rows: pa.Table) -> pa.Table:
     """The last row for each shot and concept."""
     numbered = rows.append_column("row", pa.array(np.arange(len(rows))))
-    return rows.take(numbered.group_by(["id", "concept"]).aggregate([("row", "max")])["row_max"])
+    pairs = numbered.group_by(["id", "concept"], use_threads=False)
+    return rows.take(pairs.aggregate([("row", "max")])["row_max"])
 
 
 def _erase(labels: LabelTable, pairs: pa.Table) -> None:
