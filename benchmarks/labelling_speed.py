@@ -27,6 +27,7 @@ def until_usable(folder: Path) -> Server:
     """From starting the command to a batch on the screen, in a browser that is already open."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.wait_for_timeout(1500)
         start = time.perf_counter()
         server = Server(folder)
         page.goto(server.url)

@@ -1,11 +1,13 @@
 """What the sessions on one archive share: its labels, a sample of its shots, and its models."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.feedback.ledger import Ledger
@@ -50,10 +52,20 @@ class Library:
         self.ledger, self.catalogue = Ledger(root, manifest), Catalogue(root, manifest)
         self.whole = self.shots.count <= POOL
         self.shortlist = int(POOL * (1 - SAMPLE))
-        self.lock = threading.RLock()  # for the fields, whose memories the sessions share
+        self._lock, self._threads = threading.RLock(), ThreadpoolController()
         self.search_lock = threading.Lock()  # searches take turns, which leaves a core for rounds
         self._fields: dict[bool, Field] = {}
         self._numbers: dict[str, int] = {}  # −1 where there is no such shot
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """One session at a time, as they share the fields' memories, and on one thread.
+
+        The matrices are small, and NumPy's and SciPy's idle BLAS threads would spin in each other's
+        way.
+        """
+        with self._lock, self._threads.limit(limits=1, user_api="blas"):
+            yield
 
     @cached_property
     def sample(self) -> Pool:

@@ -101,10 +101,11 @@ class Session:
         skipped = [now.pool.row[id_] for id_ in self._skipped if id_ in now.pool.row]
         eligible = now.label < 0
         eligible[skipped] = False
-        wishes = now.wishes() if now.wishes else [survey(now.field, eligible, count)]
         seen = np.r_[now.examples.row[now.examples.row >= 0], skipped[:MOST_EXAMPLES]].astype(int)
         spacing = _SPACING if self._auto else _PUBLISHED_SPACING
-        rows = choose(now.field, wishes, eligible, seen, count, spacing)
+        with self.library.working():
+            wishes = now.wishes() if now.wishes else [survey(now.field, eligible, count)]
+            rows = choose(now.field, wishes, eligible, seen, count, spacing)
         return [now.pool.ids[row] for row in rows]
 
     def ranking(self, count: int = 50) -> list[str]:
@@ -120,7 +121,7 @@ class Session:
 
     def standing(self) -> Standing:
         labels = self.labels
-        with self.library.lock:
+        with self.library.working():
             known = tuple(labels.items()), tuple(self.pictures), id(self.name)
             if not self.library.whole:
                 self._renew_pool(labels, known)

@@ -44,7 +44,9 @@ class Propagation:
             )
             self._state, self._began = "running", time.monotonic()
             self._lines.clear()
-            threading.Thread(target=self._follow, args=[self._process, scratch], daemon=False).start()
+            threading.Thread(
+                target=self._follow, args=[self._process, scratch], daemon=False
+            ).start()
 
     def progress(self) -> dict[str, Any]:
         now = time.monotonic() if self._state == "running" else self._ended

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from klnp_spark.errors import InputError
 from klnp_spark.store.files import Location
@@ -31,6 +32,7 @@ def serve(
         _listen(host, port) as listener,
         closing(Propagation(str(root), master, spark_properties)) as propagation,
         closing(Screen()) as screen,
+        threadpool_limits(1, "blas"),  # so that a search leaves a core for the page
         suppress(KeyboardInterrupt),
     ):
         address, port = listener.getsockname()[:2]

@@ -115,7 +115,7 @@ class Studio:
         library = Library(self._root, self._manifest)
 
         def warm() -> None:
-            with library.lock:
+            with library.working():
                 _ = library.background
 
         in_background(warm)
