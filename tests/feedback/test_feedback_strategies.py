@@ -143,7 +143,7 @@ def test_the_estimate_and_the_reasons_follow_the_labels(folder):
 def test_a_batch_has_the_best_row_of_each_distinct_point(places, count, random):
     points = {"v": np.eye(13, dtype=np.float32)[places]}
     field = Field(Lens.fit(points, {"v": "none"}, False), points)
-    wish = np.array(random.sample(range(len(places)), len(places)))
+    wish = np.array(random.sample(range(len(places)), len(places)), float)
     rows = choose(
         field, [wish], np.ones(len(wish), bool), np.empty(0, int), count, Spacing(0.3, 0.3)
     )

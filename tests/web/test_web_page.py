@@ -164,7 +164,12 @@ def test_starting_from_a_picture_or_a_shot_and_playing_it_on_a_phone(visit, spar
     assert page.locator("video").evaluate("film => film.duration") == pytest.approx(1.2, abs=0.05)
     page.keyboard.press("Escape")
     page.keyboard.press("n")
+    expect(card(page, tape[2])).to_have_attribute("data-state", "no")
+
+    page.get_by_label("Part of an id").fill("17 ")
+    page.keyboard.press("Enter")
+    expect(page.locator(".card")).to_have_count(1)
     page.keyboard.press("Space")
-    expect(page.locator("#reasons button").first).to_contain_text(
-        re.compile(r"(yes \+|no −)0\.\d\d")
-    )
+    reason = page.locator("#reasons button").first
+    expect(reason).to_contain_text(re.compile(r"yes \+0\.[3-9]"))
+    expect(reason.get_by_alt_text("An uploaded picture")).to_be_visible()

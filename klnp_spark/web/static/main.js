@@ -3,7 +3,7 @@
 import { $, ask, complain, inTurn, make } from "./common.js";
 import { advance, choose, desk, enter, forgetBatch, link, load, move, undo } from "./desk.js";
 import { followRun, showNews } from "./run.js";
-import { view, viewed } from "./viewer.js";
+import { close, view, viewed } from "./viewer.js";
 
 const UPLOAD_MB = 64;
 
@@ -12,7 +12,7 @@ function route() {
   const concept = place.get("concept");
   const tabs = [...$("tabs").children];
   const tab = tabs.find((a) => a.dataset.tab === place.get("tab"))?.dataset.tab ?? "label";
-  $("viewer").close();
+  close();
   complain(null);
   document.title = concept ? `${concept} – klnp` : "klnp";
   $("home").hidden = !!concept;
@@ -84,7 +84,7 @@ const KEYS = {
   u: undo,
   r: () => viewed || advance("no"),
   enter: () => viewed || advance("skip"),
-  " ": () => (viewed ? $("viewer").close() : look()),
+  " ": () => (viewed ? close() : look()),
   arrowleft: () => move(desk.at - 1),
   arrowright: () => move(desk.at + 1),
   arrowup: () => move(desk.at - columns()),

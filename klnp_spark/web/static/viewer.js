@@ -7,12 +7,15 @@ export let viewed = null;
 let film = null;
 
 $("viewer-choices").append(...choices());
-$("close").onclick = () => $("viewer").close();
-$("viewer").onclose = () => {
-  if ($("viewer").open) return;
+// The dialog's own `close` event comes a frame late, by when the next key may have been pressed.
+$("close").onclick = $("viewer").oncancel = close;
+$("viewer").onclose = () => $("viewer").open || close();
+
+export function close() {
   viewed = null;
   $("screen").replaceChildren();
-};
+  $("viewer").close();
+}
 
 export function view(concept, shot) {
   viewed = shot;
