@@ -7,7 +7,7 @@ demo: java .venv/installed
 	@$(BIN)/klnp demo
 
 test: java .venv/installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

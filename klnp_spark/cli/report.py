@@ -83,19 +83,23 @@ def _holdings(result: dict[str, Any]) -> None:
     for name, view in result["views"].items():
         if model := view["model"]:
             _say(f"The view {name} is {model['name']}, at revision {model['revision'][:12]}.")
+    validated = any(concept.get("validated_ap") for concept in result["concepts"].values())
     concepts = [
         (
             name,
             f"{concept['positives']:,}",
             f"{concept['negatives']:,}",
-            "" if concept.get("validated_ap") is None else f"{concept['validated_ap']:.3f}",
+            *["" if (ap := concept.get("validated_ap")) is None else f"{ap:.3f}"] * validated,
             ", ".join(f"{shot['id']} ({shot['score']:.2f})" for shot in concept["top"][:_SHOWN])
             or ("every shot is labelled" if "unreached" in concept else "no positives: not ranked"),
         )
         for name, concept in result["concepts"].items()
     ]
     if concepts:
-        _table(["concept", ">yes", ">no", ">validated AP", "top unlabelled shots"], concepts)
+        _table(
+            ["concept", ">yes", ">no", *[">validated AP"] * validated, "top unlabelled shots"],
+            concepts,
+        )
     if result["new_labels"]:
         _say("Labels have changed since these scores were made. `klnp annotate` takes them in.")
 

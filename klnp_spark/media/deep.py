@@ -69,7 +69,7 @@ def _require_extra() -> None:
     if not available():
         raise PlatformError(
             "A deep view needs the `deep` extra on the driver and on the executors. "
-            "Run `pip install 'klnp-spark[deep]'`, or use the papers' views."
+            "Run `pip install '.[deep]'` in klnp-spark's folder, or use the papers' views."
         )
 
 

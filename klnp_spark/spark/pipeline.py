@@ -107,7 +107,9 @@ def _report(job: Job, scores: Stage) -> None:
             name for name, concept in concepts.items() if "top" not in concept
         ],
         "For {}, shots are ranked by nearness to the positives. More labels, of both kinds, will "
-        "do better.": [name for name, concept in concepts.items() if concept.get("seeded")],
+        "do better.": [
+            name for name, concept in concepts.items() if concept.get("seeded") and concept["top"]
+        ],
     }
     for remark, names in remarks.items():
         if names:

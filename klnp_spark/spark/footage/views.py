@@ -44,8 +44,8 @@ def choose_views(job: Job, held: Models) -> Models:
     elif not names:
         names = KLNP_VIEWS
         job.progress.notice(
-            "The views are the KLNP paper's three. `pip install 'klnp-spark[deep]'` and --views "
-            "siglip rank far better from fewer labels, and rank concepts by name with none."
+            "The views are the KLNP paper's three. With the `deep` extra, --views siglip "
+            "ranks far better from fewer labels, and ranks concepts by name with none."
         )
     for name in names:
         built_in = (*held, *WIDTHS, *MODELS)
