@@ -28,7 +28,7 @@ def write_demo_input(folder: Path) -> tuple[Path, Path, Path]:
     """Write the videos, the few labels and the whole truth, both as tags on ranges of time."""
     photos = [Image.fromarray(photo) for photo in load_sample_images().images]
     rng, footage, tags = np.random.default_rng(0), folder / "footage", []
-    footage.mkdir()
+    footage.mkdir(parents=True, exist_ok=True)
     for source in (f"reel-{number}.mp4" for number in range(1, VIDEOS + 1)):
         with av.open(str(footage / source), "w") as file:
             options = {"preset": "superfast", "crf": "20", "threads": "1"}

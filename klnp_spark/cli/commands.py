@@ -43,7 +43,9 @@ def demo(
 
     with tempfile.TemporaryDirectory(prefix="klnp-demo-") as scratch:
         archive, settings = open_archive(folder or f"{scratch}/demo", master, config, changes)
-        footage, labels, truth = write_demo_input(Path(scratch))
+        # The labelling page plays shots from their files, so those of a kept archive must last.
+        kept = folder and "://" not in folder and f"{Path(folder).absolute()}-demo-input"
+        footage, labels, truth = write_demo_input(Path(kept or scratch))
         report.run(archive.annotate(footage, labels, settings={"views": KLNP_VIEWS} | settings))
         measures.evaluation(archive.evaluate(truth))
         archive.export("ranking", out, "html", top=16)
