@@ -7,6 +7,7 @@ import numpy as np
 
 from klnp_spark.core.links import both_ways
 from klnp_spark.core.weights import Rule
+from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts, landmarks_for
 from klnp_spark.learn.pilot import Pilot, Points, base_rates, testable
@@ -76,19 +77,21 @@ def _choose_walks(
     views = [view for view, share in panel.shares.items() if share]
     tried = [(view, candidate) for view in views for candidate in _CANDIDATES]
     scores = np.zeros((1 + len(tried), *pilot.labels.shape), np.float32)
-    if testable(pilot.labels).any():
-        scores[0] = pilot.held_out(panel.folded)
-        for view in views:
-            directed = pilot.graph(view, rules[view], pilot.neighbours(view, rules[view]))
-            matrix = {False: directed, True: both_ways(directed, directed.T.tocsr())}
-            for at, (name, (alpha, symmetric, _)) in enumerate(tried, 1):
-                if name == view:
-                    scores[at] = pilot.propagate(matrix[symmetric], alpha, panel.folded)
+    default = np.array([1.0, *(c.default * panel.shares[view] for view, c in tried)])
+    if not testable(pilot.labels).any():
+        # No label can be spared, so unlabelled shots are scored with none hidden.
+        pilot = replace(pilot, fold=(pilot.labels == UNKNOWN).all(axis=1).astype(int))
+    scores[0] = pilot.held_out(panel.folded)
+    for view in views if _two_sided(pilot.labels).any() else ():
+        directed = pilot.graph(view, rules[view], pilot.neighbours(view, rules[view]))
+        matrix = {False: directed, True: both_ways(directed, directed.T.tocsr())}
+        for at, (name, (alpha, symmetric, _)) in enumerate(tried, 1):
+            if name == view:
+                scores[at] = pilot.propagate(matrix[symmetric], alpha, panel.folded)
+                default[at] *= (
+                    1 + (alpha == 1) * _CLEAN * _decisiveness(scores[at], pilot.labels) ** 4
+                )
     stack = Stack(scores, pilot.labels, _FIRMNESS)
-    default = np.array([1.0, *(c.default * panel.shares[v] for v, c in tried)])
-    for at, (_, candidate) in enumerate(tried, 1):
-        if candidate.alpha == 1:
-            default[at] *= 1 + _CLEAN * _decisiveness(scores[at], pilot.labels) ** 4
     mix = stack.pooled(default)
     kept = mix >= _WORTH_A_WALK * mix.sum() / len(views)
     # One walk always stays, since it also finds which shots the labels reach.
@@ -116,7 +119,10 @@ def _decisiveness(scores: np.ndarray, labels: np.ndarray) -> float:
     On a clean manifold nearly every walk ends at labels of one kind, and thousands of unlabelled
     shots show that long before a few held-out labels can.
     """
-    columns = testable(labels)
+    columns = testable(labels) if testable(labels).any() else _two_sided(labels)
     rate = base_rates(labels[:, columns])
-    shares = scores[:, columns].var(axis=0) / (rate * (1 - rate))
-    return float(np.minimum(shares, 1).mean()) if columns.any() else 0.0
+    return float(np.minimum(scores[:, columns].var(axis=0) / (rate * (1 - rate)), 1).mean())
+
+
+def _two_sided(labels: np.ndarray) -> np.ndarray:
+    return (labels == 1).any(axis=0) & (labels == 0).any(axis=0)

@@ -19,7 +19,7 @@ from klnp_spark.labels import UNKNOWN
 
 FOLDS = 5
 _COPY, _NEAR_COPY = 1e-3, 0.1  # of a typical gap between shots
-_LONGEST_WALK = 1e4  # stands in for α = 1, so that no row needs a path to a label
+_LONGEST_WALK = 1e4  # for α = 1, so that no row needs a path to a label; more if labels are few
 _RESIDUAL = 1e-4
 
 Points = dict[str, np.ndarray]  # raw (shots, d) vectors by view
@@ -102,11 +102,12 @@ class Pilot:
             source, free = np.where(known, labels - base_rates(self.training), rest), ~known
         else:
             source, free = np.where(known, 2 * labels - 1, np.float32(0)), np.ones_like(known)
-        alpha, shape = min(alpha, 1 - 1 / _LONGEST_WALK), (len(known), -1)
+        sparseness = np.clip(0.02 / max(known.mean(), 1e-9), 1, 20) if alpha == 1 else 1
+        alpha, shape = min(alpha, 1 - 1 / (_LONGEST_WALK * sparseness)), (len(known), -1)
         indices, indptr = sparse.safely_cast_index_arrays(matrix)
         solver = Solver(indptr, indices, matrix.data * alpha, 0)
         free, source = free.reshape(shape), source.reshape(shape)
-        residual = np.full(free.shape[1], _RESIDUAL * max(10 * (1 - alpha), 0.3))
+        residual = np.full(free.shape[1], _RESIDUAL * max(10 * (1 - alpha), 0.3) / sparseness)
         values = solver.solve(free, (slice(None), source), source[:0], residual)
         values = values.reshape(known.shape)
         # Hiding a positive lowers every score, which would count against the method that hid it.
