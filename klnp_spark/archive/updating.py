@@ -118,7 +118,6 @@ class Updating(Base):
         redetect: bool = False,
     ) -> dict[str, Any]:
         from klnp_spark.labels import LabelTable
-        from klnp_spark.spark import pipeline
         from klnp_spark.spark.sorting import Edit
         from klnp_spark.spark.sources import Source
 
@@ -141,6 +140,10 @@ class Updating(Base):
             with self._job(changes) as job:
                 for notice in given.notices:
                     job.progress.notice(notice)
+                if source and not job.writer.manifest.stages:
+                    job.start()
+                from klnp_spark.spark import pipeline
+
                 edit = Edit(removing, replace)
                 manifest = pipeline.annotate(job, source, given, str(labels), edit)
         run = {"notices": job.progress.notices, "reused": job.reused}

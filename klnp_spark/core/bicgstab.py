@@ -40,9 +40,10 @@ class Vectors:
         flat = (array.reshape(-1) for array in (self.x, self.r, self.p, self.v, product))
         _advance(step.closing, length, turn, *flat)
 
-    def sums(self, shadow: np.ndarray, product: np.ndarray) -> np.ndarray:
-        """(5, columns): r̂·r, r̂·y, y·r, y·y and max |r|."""
-        out = _sums(shadow.reshape(-1), self.r.reshape(-1), product.reshape(-1), product.shape[1])
+    def sums(self, shadow: np.ndarray, operand: np.ndarray, product: np.ndarray) -> np.ndarray:
+        """Turn `product` into y = operand − product, and give r̂·r, r̂·y, y·r, y·y and max |r|."""
+        flat = (array.reshape(-1) for array in (shadow, self.r, operand, product))
+        out = _sums(*flat, product.shape[1])
         runs = out.astype(np.float64).reshape(5, _RUN, -1)
         return np.vstack([runs[:4].sum(axis=1), runs[4].max(axis=0)])
 
@@ -97,12 +98,17 @@ def _advance(
 
 
 @kernel
-def _sums(all_shadow: np.ndarray, all_r: np.ndarray, all_y: np.ndarray, columns: int) -> np.ndarray:
+def _sums(
+    all_shadow: np.ndarray, all_r: np.ndarray, operand: np.ndarray, all_y: np.ndarray, columns: int
+) -> np.ndarray:
     out = np.zeros((5, _RUN * columns), all_y.dtype)
     shadow_r, shadow_y, y_r, y_y, largest = out[0], out[1], out[2], out[3], out[4]
     for start in range(0, len(all_y), len(y_y)):
         shadow, r, y = all_shadow[start:], all_r[start:], all_y[start : start + len(y_y)]
         # Short loops, as the compiler vectorises only those that touch few arrays.
+        multiplied = operand[start:]
+        for at in range(len(y)):
+            y[at] = multiplied[at] - y[at]
         for at in range(len(y)):
             shadow_r[at] += shadow[at] * r[at]
             shadow_y[at] += shadow[at] * y[at]

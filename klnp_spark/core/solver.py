@@ -138,8 +138,7 @@ class Solver:
             operand = vectors.operand(step)
             product[:] = operand
             smooth(residual[:0])
-            np.subtract(operand, product, out=product)
-            step = scalars.steer(vectors.sums(shadow, product), gain)
+            step = scalars.steer(vectors.sums(shadow, operand, product), gain)
             vectors.advance(step, product)
             products += 1
         # A last smoothing leaves the rough part of the error, which shows most in a residual, out.

@@ -1,21 +1,26 @@
 """What every stage works with: Spark, the archive, the settings and the size of a block."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import SparkSession
 
-from klnp_spark.learn.names import Namer
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Blocks, Notes, Work
-from klnp_spark.spark.layout import View, read_views
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 from klnp_spark.store.writer import Writer
 
+if TYPE_CHECKING:  # these bring in numba, which can load while Spark starts
+    from klnp_spark.learn.names import Namer
+    from klnp_spark.spark.layout import View
+
+PIPELINE = "klnp_spark.spark.pipeline"
 _COPIES = 6  # blocks that a task of the graph's stages has room for
 
 
@@ -40,6 +45,12 @@ class Job:
         """Spark starts on first use, so a run with nothing to do never waits for it."""
         with self.progress.stage("spark"):
             return Blocks(self._session(), self.progress)
+
+    def start(self) -> Blocks:
+        """Start Spark now, and meanwhile import the stages."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(import_module, PIPELINE)
+            return self.blocks
 
     @property
     def slots(self) -> int:
@@ -78,8 +89,10 @@ class Job:
         return int(memory / max(1, tasks))
 
     @property
-    def views(self) -> list[View]:
+    def views(self) -> list["View"]:
         """The layout of the `cells` stage."""
+        from klnp_spark.spark.layout import read_views
+
         cells = self.stages["cells"]
         if cells.identity not in self._views:
             self._views = {cells.identity: read_views(cells)}

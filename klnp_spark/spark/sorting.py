@@ -1,7 +1,9 @@
 """The steps of the `shots` stage, as they run in a task. `ingest.py` orders them."""
 
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterator
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,12 @@ class Edit(NamedTuple):
 
 def view_kind(view: str) -> str:
     return f"view:{view}"
+
+
+def load(batches: Iterator[pa.RecordBatch], module: str) -> Output:
+    deque(batches, 0)
+    import_module(module)
+    yield from ()
 
 
 def sample_new(batches: Iterator[pa.RecordBatch], read: Read, id_: str, share: float) -> Output:

@@ -71,7 +71,7 @@ def test_asking_for_the_extra_imports_nothing_heavy():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert not deep.available()
-    with pytest.raises(PlatformError, match=r"klnp-spark\[deep\]"):
+    with pytest.raises(PlatformError, match=r"pip install .*\[deep\]"):
         deep.identify("dinov2")
     with pytest.raises(PlatformError, match="on the executors"):
         deep.embed_pictures(models.Model("a/b", "0" * 40, 8, False), [TEMPLE])
