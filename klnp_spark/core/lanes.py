@@ -1,4 +1,4 @@
-"""Sparse products for many concepts at a time. Each is a *lane* of an (n, 8 or 16) array."""
+"""Sparse products for many concepts at a time. Each is a *lane*: a column of the values."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from klnp_spark.core.jit import bare_kernel, intrinsic
 
-LANES = 8  # one vector register
+LANES = 4  # the least that is worth a vector register
 _AHEAD = 48  # edges; their values are asked for early, as they are seldom in the cache
 MOST_LANES = 16  # one cache line, which costs a fifth more to fetch than half of one
 
@@ -38,9 +38,10 @@ def _relax_row(
     """out[row] = free[row]·Σ data[e]·x[indices[e]], over e in [start, stop).
 
     Spelt out because numba keeps the sums of a lane loop in memory, and this keeps them in
-    registers. All arrays are C-contiguous. The tuple `width` has an item for each register.
+    registers. All arrays are C-contiguous. The tuple `width` has an item for each LANES.
     """
     lanes = LANES * len(width)
+    size = lanes * x.dtype.bitwidth // 8
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def item(argument: int, index: Any, kind: Any = None) -> Any:
@@ -67,8 +68,8 @@ def _relax_row(
             ahead = builder.add(edge.index, index(_AHEAD))
             ahead = builder.select(builder.icmp_signed("<", ahead, edges), ahead, edge.index)
             wanted = lanes_of(4, builder.load(item(0, ahead)), numbers)
-            for line in range(lanes * x.dtype.bitwidth // 512):
-                place = builder.gep(builder.bitcast(wanted, cgutils.voidptr_t), [word(64 * line)])
+            for offset in range(0, size if size >= 64 else 0, 64):
+                place = builder.gep(builder.bitcast(wanted, cgutils.voidptr_t), [word(offset)])
                 builder.call(prefetch, [place, word(0), word(3), word(1)])
             weight = builder.load(item(1, edge.index))
             weight = builder.insert_element(numbers(None), weight, word(0))

@@ -64,7 +64,9 @@ class Solver:
         `start` is a first guess.
         """
         out = np.zeros(free.shape, halo.dtype)
-        for lanes in spans(free.shape[1], self.lanes):
+        # A few concepts over would cost far more in a pass of their own.
+        together = free.shape[1] <= self.lanes * 5 // 4
+        for lanes in spans(free.shape[1], free.shape[1] if together else self.lanes):
             if np.isinf(residual[lanes]).all():
                 continue
             moving = _lanes(free, lanes)

@@ -84,7 +84,7 @@ class System:
         indptr = np.cumulative_sum(degree, dtype=np.int32, include_initial=True)
         halo = len(self.parts["halo"]["key"])
         room = self.share.block_bytes // (_LANE_BYTES * LANES * (len(self) + halo))
-        lanes = min(max(room, 1) * LANES, MOST_LANES)
+        lanes = min(max(room // 2, 1) * 2 * LANES, MOST_LANES)
         return Solver(indptr, edges["column"], edges["weight"], halo, lanes)
 
     @property
