@@ -24,11 +24,15 @@ class Draw:
     chance: np.ndarray  # that each of those labels had of being drawn
 
 
+def mask_numbers(labels: np.ndarray) -> np.ndarray:
+    """A number for each concept, shared by those that are labelled on the same shots."""
+    known, seen = np.packbits(labels.T != UNKNOWN, axis=1), dict[bytes, int]()
+    return np.array([seen.setdefault(column.tobytes(), len(seen)) for column in known], int)
+
+
 def masks(labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The rows and the columns of each set of concepts that are labelled on the same shots."""
-    known, seen = np.packbits(labels.T != UNKNOWN, axis=1), dict[bytes, int]()
-    number = np.array([seen.setdefault(column.tobytes(), len(seen)) for column in known], int)
-    for _, columns in groups(number):
+    for _, columns in groups(mask_numbers(labels)):
         if len(rows := np.flatnonzero(labels[:, columns[0]] != UNKNOWN)):
             yield rows, columns
 

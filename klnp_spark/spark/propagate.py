@@ -7,9 +7,9 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from klnp_spark.core.lanes import LANES
-from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.pilot import base_rates
 from klnp_spark.learn.recipe import Recipe, Walk
+from klnp_spark.learn.sample import mask_numbers
 from klnp_spark.spark.blocks import Messages, beside, readdress
 from klnp_spark.spark.fusion import TOP, Mix, fuse
 from klnp_spark.spark.guesses import earlier_scores, score_prior, send_guesses
@@ -111,7 +111,7 @@ def _even_runs(sizes: np.ndarray, limit: int) -> np.ndarray:
 
 
 def _group_concepts(known: Known, recipe: Recipe, width: int, tolerance: float) -> list[Group]:
-    labelled, groups = known.matrix != UNKNOWN, list[Group]()
+    groups: list[Group] = []
     rate = base_rates(known.matrix) if recipe.base is None else recipe.base
     for seeded in False, True:
         chosen = np.array([c for c in range(len(rate)) if (c in known.seeds) == seeded], int)
@@ -122,10 +122,7 @@ def _group_concepts(known: Known, recipe: Recipe, width: int, tolerance: float) 
                 base, mask = np.zeros(len(columns), np.float32), np.arange(len(columns))
                 group = Group(len(groups), columns, True, base, mask, tolerance / 100)
             else:
-                masks: dict[bytes, int] = {}
-                mask = np.array(
-                    [masks.setdefault(labelled[:, c].tobytes(), len(masks)) for c in columns]
-                )
+                mask = mask_numbers(known.matrix[:, columns])
                 group = Group(len(groups), columns, False, rate[columns], mask, tolerance)
             groups.append(group)
     return groups
