@@ -28,21 +28,19 @@ class Ledger:
         self._table = LabelTable.empty()
         self._marks: list[pa.Table] = []
         self._open: dict[str, Labels] = {}
+        self._counts: dict[str, tuple[int, int]] = {}
 
     def labels(self, concept: str) -> Labels:
+        """The same object until they change, and then another. It must be left as it is."""
         with self._lock:
             self._refresh()
-            return dict(self._of(concept))
+            return self._of(concept)
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """The positives and negatives of each concept that has any."""
         with self._lock:
             self._refresh()
-            yes, no = ((self._table.matrix == label).sum(axis=0).tolist() for label in (1, 0))
-            counts = dict(zip(self._table.concepts, zip(yes, no, strict=True), strict=True))
-            for concept, labels in self._open.items():
-                counts[concept] = (positives := sum(labels.values())), len(labels) - positives
-            return {concept: pair for concept, pair in sorted(counts.items()) if any(pair)}
+            return {concept: pair for concept, pair in sorted(self._counts.items()) if any(pair)}
 
     def record(
         self,
@@ -52,8 +50,7 @@ class Ledger:
     ) -> None:
         """Store what is news. A label is left alone if it is no longer as `expected`."""
         with self._lock:
-            self._refresh()
-            held = self._of(concept)
+            held = self.labels(concept)
             news = {
                 id_: label
                 for id_, label in labels.items()
@@ -75,7 +72,7 @@ class Ledger:
                 f"A concept cannot be named {name[:40]!r}. Use one line of 1 to {LONGEST_NAME} "
                 "characters."
             )
-        return next((other for other in known if look_of(other) == look_of(name)), name)
+        return next((other for other in known if _look(other) == _look(name)), name)
 
     def _refresh(self) -> None:
         entries = self._log.entries(self._published)
@@ -86,14 +83,19 @@ class Ledger:
         else:
             self._table, self._open = self._log.read(entries), {}
             self._marks = list(self._log.history(list(filter(is_mark, entries))))
+            yes, no = ((self._table.matrix == label).sum(axis=0).tolist() for label in (1, 0))
+            self._counts = dict(zip(self._table.concepts, zip(yes, no, strict=True), strict=True))
         self._entries = entries
 
     def _apply(self, rows: pa.Table) -> None:
+        changed = {c: self._of(c).copy() for c in pc.unique(rows["concept"]).to_pylist()}
         for row in rows.to_pylist():
-            labels = self._of(row["concept"])
+            labels = changed[row["concept"]]
             labels.pop(row["id"], None)
             if row["label"] is not None:
                 labels[row["id"]] = bool(row["label"])
+        self._open |= changed
+        self._counts |= {concept: tally(labels) for concept, labels in changed.items()}
 
     def _of(self, concept: str) -> Labels:
         if concept not in self._open:
@@ -111,5 +113,10 @@ class Ledger:
         return self._open[concept]
 
 
-def look_of(concept: str) -> str:
+def tally(labels: Labels) -> tuple[int, int]:
+    """The numbers of positives and of negatives."""
+    return (positives := sum(labels.values())), len(labels) - positives
+
+
+def _look(concept: str) -> str:
     return unicodedata.normalize("NFKC", concept).casefold().strip()

@@ -1,9 +1,10 @@
 """What the sessions on one archive share: its labels, a sample of its shots, and its models."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ class Library:
         self._lock, self._threads = threading.RLock(), ThreadpoolController()
         self.search_lock = threading.Lock()  # searches take turns, which leaves a core for rounds
         self._fields: dict[bool, Field] = {}
-        self._numbers: dict[str, int] = {}  # −1 where there is no such shot
+        self._numbers: dict[str, int] = {}  # of the shots that have been met
+        self._missing: set[str] = set()
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -70,7 +72,7 @@ class Library:
     @cached_property
     def sample(self) -> Pool:
         size = self.shots.count if self.whole else int(POOL * SAMPLE)
-        return self.shots.fetch(scattered(self.shots.count, size), linked=self.whole)
+        return self.fetch(scattered(self.shots.count, size), linked=self.whole)
 
     def field(self, refined: bool) -> Field:
         """The sample, for the default strategy or for the published ones."""
@@ -83,18 +85,24 @@ class Library:
     def background(self) -> Background:
         return Background.of(self.field(refined=True).lens, self.sample.points)
 
-    def numbers(self, ids: Iterable[str], near: Sequence[Pool] = ()) -> dict[str, int]:
-        """The numbers of those of `ids` that the archive has. Pools `near` may save a search."""
-        if self.whole:
-            rows = self.sample.row
-            return {id_: rows[id_] for id_ in ids if id_ in rows}
-        ids, known = list(ids), self._numbers
-        new = [id_ for id_ in ids if id_ not in known]
-        for pool in self.sample, *near:
-            known.update((i, int(pool.number[pool.row[i]])) for i in new if i in pool.row)
-        if new := [id_ for id_ in new if id_ not in known]:
-            known.update(dict.fromkeys(new, -1) | self.shots.numbers(new))
-        return {id_: known[id_] for id_ in ids if known[id_] >= 0}
+    def fetch(self, numbers: np.ndarray, linked: bool) -> Pool:
+        """Some shots, whose ids need no search from now on."""
+        pool = self.shots.fetch(numbers, linked)
+        self._numbers.update(zip(pool.ids, numbers.tolist(), strict=True))
+        return pool
+
+    def missing(self, ids: Iterable[str]) -> set[str]:
+        """Those of `ids` that the archive has no shot for."""
+        _ = self.sample
+        unmet = set(filterfalse(self._numbers.__contains__, ids))
+        if not self.whole and (sought := unmet - self._missing):
+            self._numbers.update(found := self.shots.numbers(list(sought)))
+            self._missing.update(sought.difference(found))
+        return set(filterfalse(self._numbers.__contains__, unmet))
+
+    def numbers(self, ids: Collection[str]) -> np.ndarray:
+        """Of shots that have been fetched, or found not to be `missing`."""
+        return np.fromiter(map(self._numbers.__getitem__, ids), np.int64, len(ids))
 
     @cached_property
     def models(self) -> dict[str, Model]:
@@ -147,8 +155,7 @@ class Library:
     def vectors(self, ids: Sequence[str], pools: Sequence[Pool]) -> dict[str, Rows]:
         """Shots of the archive by view, from one of these pools if they can be."""
         if far := [id_ for id_ in ids if not any(id_ in pool.row for pool in pools)]:
-            numbers = np.sort(list(self.numbers(far).values()))
-            pools = [*pools, self.shots.fetch(numbers, linked=False)]
+            pools = [*pools, self.fetch(np.sort(self.numbers(far)), linked=False)]
         return {
             id_: {view: points[pool.row[id_]].copy() for view, points in pool.points.items()}
             for pool in pools

@@ -61,10 +61,10 @@ class Regression:
 
     def predict(self, points: Rows) -> np.ndarray:
         scores = []
-        for rows in spans(len(points[self.lens.views[0]]), 2048):
+        for rows in spans(len(points[self.lens.views[0]]), 512):
             part = {view: points[view][rows] for view in self.lens.views}
-            apart = np.tensordot(self.weights, distances(self.anchors, self.lens.place(part)), 1)
-            scores.append(self.coefficients @ np.exp(-apart))
+            apart = distances(self.anchors, self.lens.place(part))
+            scores.append(self.coefficients @ _kernel(self.weights, apart))
             if self.name:
                 scores[-1] += self.name_weight * self.name.predict(part, slice(None))[:, 0]
         return np.concatenate(scores)
@@ -78,7 +78,7 @@ def regress(
     anchors = [np.vstack(pair) for pair in zip(examples.placed, background.crowd, strict=True)]
     apart = distances(anchors, anchors)
     weights = weigh_views(apart[:, :count, :count], examples.positive, background.richness)
-    kernel = np.exp(-np.tensordot(weights, apart, 1), dtype=np.float64)
+    kernel = _kernel(weights, apart).astype(np.float64)
     # The crowd's mean is one more observation, and a nearly exact one.
     kernel = np.vstack([kernel[:count], kernel[count:].mean(axis=0)])
     kernel = np.column_stack([kernel[:, :count], kernel[:, count:].mean(axis=1)])
@@ -112,6 +112,12 @@ def weigh_views(apart: np.ndarray, positive: np.ndarray, richness: np.ndarray) -
     return softmax(np.log(richness) + _HEED * evidence).astype(np.float32)
 
 
+def _kernel(weights: np.ndarray, apart: np.ndarray) -> np.ndarray:
+    """From the distances in each view, which is the first axis."""
+    exponent = np.einsum("v,v...->...", -weights, apart)
+    return np.exp(exponent, out=exponent)
+
+
 def _ridge(size: int) -> np.ndarray:
     return _RIDGE * np.eye(size)
 
@@ -131,7 +137,7 @@ class Ranker:
         keys = [*examples.keys, *range(len(regression.coefficients) - len(examples.keys))]
         self._kernel = np.empty((len(keys), field.size), np.float32)
         for out, apart in zip(self._kernel, field.distances(keys, regression.anchors), strict=True):
-            np.exp(np.dot(-regression.weights, apart, out=out), out=out)
+            out[:] = _kernel(regression.weights, apart)
         self._own = regression.coefficients @ self._kernel + regression.name_weight * named
 
     @cached_property

@@ -1,12 +1,12 @@
 """A session of relevance feedback: suggest some shots, mark them, and rank again."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from klnp_spark.core.ranking import best_rows
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.feedback.batch import Spacing, choose, survey
 from klnp_spark.feedback.ledger import Labels
@@ -16,6 +16,7 @@ from klnp_spark.feedback.ranker import Ranker, Regression, regress
 from klnp_spark.feedback.search import in_background, search
 from klnp_spark.feedback.shots import Pool
 from klnp_spark.feedback.standing import Standing
+from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.prior import Term
 from klnp_spark.store.messages import Rows
 
@@ -51,6 +52,7 @@ class Session:
         self.pictures: dict[object, Rows] = {}  # positives from outside the archive
         self._patient = not hurried
         self._unstored: Labels = {}
+        self._present: tuple[Labels, Labels] = {}, {}  # some labels, and those that have a shot
         self._skipped: set[str] = set()
         self._vectors: dict[str, Rows] = {}
         self._pools: list[tuple[Pool, Field]] = []  # the newest search first
@@ -62,8 +64,7 @@ class Session:
     @property
     def labels(self) -> Labels:
         """Every label on a shot of the archive, oldest first."""
-        held = self._unstored if self.concept is None else self.library.ledger.labels(self.concept)
-        return {id_: held[id_] for id_ in self._numbers(held)}
+        return self._labels().copy()
 
     @property
     def searching(self) -> bool:
@@ -99,7 +100,7 @@ class Session:
         _check_count(count)
         now = self.standing()
         skipped = [now.pool.row[id_] for id_ in self._skipped if id_ in now.pool.row]
-        eligible = now.label < 0
+        eligible = now.label == UNKNOWN
         eligible[skipped] = False
         seen = np.r_[now.examples.row[now.examples.row >= 0], skipped[:MOST_EXAMPLES]].astype(int)
         spacing = _SPACING if self._auto else _PUBLISHED_SPACING
@@ -111,18 +112,12 @@ class Session:
     def ranking(self, count: int = 50) -> list[str]:
         """Ids, best first: the labelled positives, the unlabelled shots, and the negatives."""
         _check_count(count)
-        now, ranked = self.standing(), list[str]()
-        for label in 1, -1, 0:
-            if len(ranked) < count:
-                rows = best_rows(now.score, now.label == label, count - len(ranked))
-                ranked += [now.pool.ids[row] for row in rows]
-                ranked += [i for i, y in now.labels.items() if y == label and i not in now.pool.row]
-        return ranked[:count]
+        return self.standing().ranking(count)
 
     def standing(self) -> Standing:
-        labels = self.labels
+        labels = self._labels()
         with self.library.working():
-            known = tuple(labels.items()), tuple(self.pictures), id(self.name)
+            known = labels, tuple(self.pictures), id(self.name)
             if not self.library.whole:
                 self._renew_pool(labels, known)
             pool, field = self._pool()
@@ -130,14 +125,22 @@ class Session:
                 self._last = (known, id(pool)), self._stand(pool, field, labels)
             return self._last[1]
 
+    def _labels(self) -> Labels:
+        """The same object while nothing changes, as a concept may have a million labels."""
+        held = self._unstored if self.concept is None else self.library.ledger.labels(self.concept)
+        checked, present = self._present
+        if held is not checked:
+            gone = self.library.missing(held)
+            present = {id_: held[id_] for id_ in held if id_ not in gone} if gone else held
+            self._present = held, present
+        return present
+
     def _pool(self) -> tuple[Pool, Field]:
         library = self.library
         return self._pools[0] if self._pools else (library.sample, library.field(self._auto))
 
     def _stand(self, pool: Pool, field: Field, labels: Labels) -> Standing:
-        label = np.full(len(pool.ids), -1)
-        inside = [id_ for id_ in labels if id_ in pool.row]
-        label[[pool.row[id_] for id_ in inside]] = [labels[id_] for id_ in inside]
+        label = np.array([labels.get(id_, UNKNOWN) for id_ in pool.ids], np.int8)
         examples = self._examples(labels, field.lens, pool)
         standing = partial(Standing, pool, field, labels, examples, label)
         if self._auto:
@@ -192,23 +195,18 @@ class Session:
         guided = any(labels.values()) or self.pictures or self.name
         if guided and not self._search and known != self._searched:
             pool, field = self._pool()
-            examples, numbers = self._examples(labels, field.lens, pool), self._numbers(labels)
+            examples = self._examples(labels, field.lens, pool)
             regression, self._searched = self._regress(examples), known
-            work = partial(
-                search, self.library, regression, [*numbers.values()], examples, field.lens
-            )
+            work = partial(search, self.library, regression, labels, examples, field.lens)
             if self._patient and not self._pools:
                 self._pools = [work()]
             else:
                 self._search = in_background(work)
 
-    def _numbers(self, ids: Iterable[str]) -> dict[str, int]:
-        return self.library.numbers(ids, [pool for pool, _ in self._pools])
-
-    def _check(self, ids: Iterable[str]) -> None:
-        found = self._numbers(id_ for id_ in ids if isinstance(id_, str))
+    def _check(self, ids: Collection[str]) -> None:
+        missing = self.library.missing(id_ for id_ in ids if isinstance(id_, str))
         for id_ in ids:
-            if id_ not in found:
+            if not isinstance(id_, str) or id_ in missing:
                 raise InputError(
                     f"The archive has no shot with the id {id_!r}. Ids are text, as "
                     "`klnp export ARCHIVE shots` lists them."
@@ -219,8 +217,12 @@ def newest(labels: Labels, most: int) -> list[str]:
     """The ids of the last `most` labels, but with up to half kept for the rarer kind."""
     if len(labels) <= most:
         return list(labels)
-    kinds = ([id_ for id_, label in labels.items() if label == kind] for kind in (True, False))
-    rare, common = sorted(kinds, key=len)
+
+    def last(kind: bool) -> list[str]:
+        ids = (id_ for id_, label in reversed(labels.items()) if label == kind)
+        return list(islice(ids, most))[::-1]
+
+    rare, common = sorted(map(last, (True, False)), key=len)
     rare = rare[-(most // 2) :]
     return rare + common[len(rare) - most :]
 

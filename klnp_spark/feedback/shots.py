@@ -3,8 +3,10 @@
 Each reading is a function of one block. A `Scan` applies it to them all, here or on the executors.
 """
 
-import threading
+import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -20,19 +22,34 @@ from klnp_spark.errors import ArchiveError
 from klnp_spark.feedback.ranker import Regression
 from klnp_spark.store.files import Location
 from klnp_spark.store.manifest import Manifest, manifest_numbers
-from klnp_spark.store.messages import Rows, join, take, unpack
+from klnp_spark.store.messages import Record, Rows, join, take, unpack
 from klnp_spark.store.stage import Stage
 
 Reading = Callable[[int, dict[str, Rows]], Rows]  # of a block's number, and its rows by kind
 Scan = Callable[[Stage, list[str], Reading], Iterator[Rows]]  # in the order of the blocks
 
+THREADS = min(os.cpu_count() or 1, 4)  # each holds a block
 
-def scan_here(stage: Stage, kinds: list[str], reading: Reading) -> Iterator[Rows]:
-    for records in stage.parts(*kinds):
-        if not threading.main_thread().is_alive():
-            raise SystemExit  # a search in the background must not hold up the program's end
+
+def scan_here(
+    stage: Stage, kinds: list[str], reading: Reading, threads: int = THREADS
+) -> Iterator[Rows]:
+    """This thread loads the blocks, and others work on them.
+
+    An executor takes no more work once the program ends, which stops a search in the background.
+    """
+
+    def work(records: list[Record]) -> Rows:
         held = {kind: unpack(r for r in records if r.kind == kind) for kind in kinds}
-        yield reading(records[0].block, held)
+        return reading(records[0].block, held)
+
+    begun = deque[Future[Rows]]()
+    with ThreadPoolExecutor(threads) as workers:
+        for records in stage.parts(*kinds):
+            if len(begun) == threads:
+                yield begun.popleft().result()
+            begun.append(workers.submit(work, records))
+        yield from (future.result() for future in begun)
 
 
 @dataclass(frozen=True)
@@ -75,9 +92,9 @@ class Shots:
         found = join(self._read("shots", ["ids"], partial(_match, text, most)))
         return found["id"][:most].to_pylist()
 
-    def best(self, regression: Regression, count: int, labelled: list[int]) -> np.ndarray:
+    def best(self, regression: Regression, count: int, labelled: np.ndarray) -> np.ndarray:
         """The numbers of the unlabelled shots that score highest."""
-        reading = partial(_shortlist, self._first, regression, count, np.array(labelled))
+        reading = partial(_shortlist, self._first, regression, count, labelled)
         found = join(self._read("shots", self._kinds, reading))
         return _highest(found, count)["number"]
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
+from klnp_spark.core.ranking import best_rows
 from klnp_spark.feedback.ledger import Labels
 from klnp_spark.feedback.lens import Examples, Field
 from klnp_spark.feedback.ranker import Ranker
 from klnp_spark.feedback.shots import Pool
+from klnp_spark.labels import UNKNOWN
 
 _SLIGHT = 0.005  # of a score, which runs from about 0 to 1
 
@@ -19,10 +22,22 @@ class Standing:
     field: Field
     labels: Labels
     examples: Examples
-    label: np.ndarray  # 1, 0 or −1 for each row of the pool
+    label: np.ndarray  # 1, 0 or UNKNOWN for each row of the pool
     score: np.ndarray
     wishes: Callable[[], list[np.ndarray]] | None  # None while nothing is known to be relevant
     ranker: Ranker | None
+
+    def ranking(self, count: int, kinds: Sequence[int] = (1, UNKNOWN, 0)) -> list[str]:
+        """Ids with each of these labels in turn, best first, and then those outside the pool."""
+        ranked: list[str] = []
+        for kind in kinds:
+            if len(ranked) < count:
+                rows = best_rows(self.score, self.label == kind, count - len(ranked))
+                ranked += [self.pool.ids[row] for row in rows]
+            if kind != UNKNOWN:
+                far = (i for i, y in self.labels.items() if y == kind and i not in self.pool.row)
+                ranked += islice(far, count - len(ranked))
+        return ranked
 
     def chance(self, id: str) -> float | None:
         """That an unlabelled shot is relevant, if there is anything to go by."""

@@ -1,4 +1,4 @@
-"""A batch to be labelled elsewhere. An archive too large to hold is read on the executors."""
+"""A batch to be labelled elsewhere. A large archive is scored on the executors."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -13,7 +13,7 @@ from klnp_spark.feedback.opening import open_session
 from klnp_spark.feedback.shots import Reading, Scan, scan_here
 from klnp_spark.formats.writers import output_format, write_table
 from klnp_spark.progress import Progress
-from klnp_spark.store.files import Location
+from klnp_spark.store.files import LocalLocation, Location
 from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.messages import Message, Rows
 from klnp_spark.store.stage import Stage
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
     from klnp_spark.spark.blocks import Blocks
     from klnp_spark.spark.task import Inbox, Output
+
+DRIVER_BYTES = 2**31  # of local features, which the driver scores while Spark would be starting
 
 
 def suggest(
@@ -38,7 +40,9 @@ def suggest(
     """A table of labels whose `label` column is still to be filled in."""
     if out:
         output_format(out)
-    large = manifest.stages["shots"].info["count"] > POOL
+    shots = manifest.stages["shots"]
+    near = isinstance(root, LocalLocation) and sum(shots.files.values()) <= DRIVER_BYTES
+    large = shots.info["count"] > POOL and not near
     library = Library(root, manifest, scan=on_executors(spark, progress) if large else scan_here)
     with progress.stage("suggest"):
         session = open_session(library, (), strategy, concept)
@@ -51,14 +55,14 @@ def suggest(
         )
     if len(ids) < count:
         progress.notice(f"Only {len(ids):,} distinct shots are left to label.")
-    shots = library.catalogue.shots(ids)
+    batch = library.catalogue.shots(ids)
     columns = {
-        "id": shots["id"],
+        "id": batch["id"],
         "concept": pa.array([session.concept] * len(ids), pa.string()),
         "label": pa.nulls(len(ids), pa.int8()),
     }
     places = ("path", "start_s", "end_s") if library.catalogue.stage else ()
-    table = pa.table(columns | {name: shots[name] for name in places})
+    table = pa.table(columns | {name: batch[name] for name in places})
     if out:
         write_table(table.to_batches(), table.schema, out)
     return table

@@ -1,12 +1,15 @@
 """What the page is told, as JSON values."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from klnp_spark.feedback.ledger import Labels, tally
 from klnp_spark.feedback.session import Session
 from klnp_spark.feedback.standing import Standing
+from klnp_spark.labels import UNKNOWN
 from klnp_spark.store.label_files import has_news
 from klnp_spark.web.studio import Studio
 
@@ -32,7 +35,8 @@ def archive(studio: Studio) -> Json:
 
 def batch(studio: Studio, concept: str, skipped: Sequence[str]) -> Json:
     session = studio.informed(concept)
-    session.skip(session.library.numbers(skipped))  # a run may have removed some
+    (ever := studio.hints_of(session).skipped).update(skipped)
+    session.skip(ever - session.library.missing(list(ever)))  # a run may have removed some
     ids = session.suggest(BATCH)
     return summary(studio, session) | {"shots": cards(session, ids, session.standing())}
 
@@ -40,13 +44,12 @@ def batch(studio: Studio, concept: str, skipped: Sequence[str]) -> Json:
 def summary(studio: Studio, session: Session) -> Json:
     now, hints = session.standing(), studio.hints_of(session)
     depth = int(np.clip(session.library.shots.count // 100 * 10, *_DEPTHS))
-    ranking = session.ranking(sum(now.labels.values()) + depth + _GLIMPSE)
-    unlabelled = [id_ for id_ in ranking if id_ not in now.labels]
+    unlabelled = now.ranking(max(depth, _GLIMPSE), [UNKNOWN])
     guided = now.wishes is not None
     return counts(now.labels) | {
         "concept": session.concept,
         "depth": depth,
-        "precision": now.precision(ranking[:depth]) if guided else None,
+        "precision": now.precision(now.ranking(depth)) if guided else None,
         "next_precision": now.precision(unlabelled[:depth]) if guided and unlabelled else None,
         "top": cards(session, unlabelled[:_GLIMPSE] if guided else [], now),
         "words": hints.words,
@@ -55,8 +58,8 @@ def summary(studio: Studio, session: Session) -> Json:
     }
 
 
-def counts(labels: dict[str, bool]) -> Json:
-    return {"yes": (yes := sum(labels.values())), "no": len(labels) - yes}
+def counts(labels: Labels) -> Json:
+    return dict(zip(("yes", "no"), tally(labels), strict=True))
 
 
 def listing(studio: Studio, concept: str, kind: str, text: str, start: int) -> Json:
@@ -64,18 +67,15 @@ def listing(studio: Studio, concept: str, kind: str, text: str, start: int) -> J
     session = studio.informed(concept)
     now, end = session.standing(), start + PAGE
     if kind == "ranking":
-        ids = session.ranking(end + 1)
+        ids = now.ranking(end + 1)
     elif kind == "unlabelled":
-        ids = [
-            id_
-            for id_ in session.ranking(sum(now.labels.values()) + end + 1)
-            if id_ not in now.labels
-        ]
+        ids = now.ranking(end + 1, [UNKNOWN])
     elif kind == "found":
         ids = session.library.shots.containing(text.strip(), end + 1)
     else:
         wanted = {"yes": [True], "no": [False]}.get(kind, [True, False])
-        ids = [id_ for id_, label in reversed(now.labels.items()) if label in wanted]
+        past = (id_ for id_, label in reversed(now.labels.items()) if label in wanted)
+        ids = list(islice(past, end + 1))
     shots = cards(session, ids[start:end], now)
     return summary(studio, session) | {"shots": shots, "more": len(ids) > end}
 

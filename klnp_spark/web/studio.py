@@ -7,11 +7,13 @@ import uuid
 from collections import OrderedDict, defaultdict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 
 from klnp_spark.errors import InputError
 from klnp_spark.feedback.library import Library
 from klnp_spark.feedback.search import in_background
 from klnp_spark.feedback.session import Session
+from klnp_spark.feedback.shots import THREADS, scan_here
 from klnp_spark.learn.prior import Term
 from klnp_spark.store.files import Location
 from klnp_spark.store.manifest import Manifest, manifest_numbers, read_manifest
@@ -23,12 +25,13 @@ _PICTURES = 12
 
 @dataclass
 class Hints:
-    """What a concept starts from, other than labels. It lasts as long as the server."""
+    """What is known of a concept, other than labels. It outlasts the concept's session."""
 
     words: str = ""
     meaning: Future[Term] | None = None
     pictures: dict[object, Rows] = field(default_factory=dict)
     previews: dict[object, str] = field(default_factory=dict)  # as data URLs
+    skipped: set[str] = field(default_factory=set)
 
 
 class Studio:
@@ -112,7 +115,8 @@ class Studio:
         hints.pictures, hints.previews = {}, {}
 
     def _open(self) -> Library:
-        library = Library(self._root, self._manifest)
+        scan = partial(scan_here, threads=max(THREADS - 1, 1))  # a core is left for the rounds
+        library = Library(self._root, self._manifest, scan=scan)
 
         def warm() -> None:
             with library.working():

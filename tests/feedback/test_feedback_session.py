@@ -90,11 +90,24 @@ def test_a_large_archive_is_searched_for_a_bounded_pool(folder, monkeypatch, str
     assert np.mean([kind(id_) == "0" for id_ in ranking]) > 0.8
 
 
+@pytest.mark.parametrize("pool", [60, 1000])
+def test_labels_of_shots_that_have_gone_are_passed_over(folder, monkeypatch, pool):
+    monkeypatch.setattr("klnp_spark.feedback.library.POOL", pool)
+    session = Session(library := open_library(folder), ["0/000"], concept="c")
+    library.ledger.record("c", {"gone": True, "1/001": False})
+    session.labels.clear()
+    assert session.labels == {"0/000": True, "1/001": False}
+    assert "gone" not in session.ranking(1000)
+    assert library.ledger.counts() == {"c": (2, 1)}
+
+
 def test_the_executors_suggest_what_the_driver_does(folder, spark, monkeypatch):
     answer(Session(open_library(folder), ["0/000"], concept="c"), 2)
     for module in "feedback.library", "spark.suggest":
         monkeypatch.setattr(f"klnp_spark.{module}.POOL", 100)
-    here = Session(open_library(folder), concept="c").suggest(20)
+    here = batch_of(folder, "c")[0]["id"].to_pylist()
+    assert here == Session(open_library(folder), concept="c").suggest(20)
+    monkeypatch.setattr("klnp_spark.spark.suggest.DRIVER_BYTES", 0)
     monkeypatch.setattr("klnp_spark.store.stage.Stage.parts", None)
     assert batch_of(folder, "c", spark)[0]["id"].to_pylist() == here
 

@@ -137,6 +137,20 @@ def test_words_and_the_concepts_name_steer_the_first_batch(spark, tmp_path, monk
     assert commonest(s["id"] for s in answers.batch(studio, "three", [])["shots"]) == "4"
 
 
+def test_skips_outlast_a_visit_to_other_concepts(spark, tmp_path):
+    library = open_library(fresh_copy(spark, tmp_path))
+    studio = Studio(library.root, library.manifest)
+
+    def batch(concept, skipped=()):
+        return {shot["id"] for shot in answers.batch(studio, concept, skipped)["shots"]}
+
+    studio.session("c").mark({"0/000": True})
+    second = batch("c", [*(first := batch("c")), "gone"])
+    for other in "defgh":
+        studio.session(other)
+    assert batch("c") == second and not first & second
+
+
 def test_a_session_from_python_reaches_the_commands(spark, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     archive = Archive.open(fresh_copy(spark, tmp_path))
