@@ -10,18 +10,24 @@ from pyspark.ml.util import (
     DefaultParamsWritable,
     DefaultParamsWriter,
 )
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession, types
 from pyspark.sql import functions as sql
 
 from klnp_spark.errors import ArchiveError, InputError, SettingsError
 from klnp_spark.ml.fitted import Fitted, fit
 from klnp_spark.ml.folders import Folder, shared_place
 from klnp_spark.ml.params import KLNPParams, setter
-from klnp_spark.ml.rows import in_callers_words, label_of, shots_of
+from klnp_spark.ml.rows import in_callers_words, shots_of
 
 _CHANGED = (
     "KLNP has no score for a row, because the DataFrame has changed since transform() read it. "
     "Store or checkpoint it first."
+)
+# Each output's column of the model's table, its type, and its value for a concept with no ranking.
+_PARTS = (
+    ("score", types.DoubleType(), "null"),
+    ("labelled", types.BooleanType(), "null"),
+    ("reached", types.BooleanType(), "false"),
 )
 
 
@@ -47,10 +53,9 @@ class KLNP(Estimator["KLNPModel"], KLNPParams, DefaultParamsReadable, DefaultPar
     def _fit(self, dataset: DataFrame) -> "KLNPModel":
         views, has_ids, settings = self._columns("featuresCol"), self.getIdCol(), self._changes()
         shots = shots_of(dataset, views, self.getIdCol())
-        labels = {name: label_of(dataset, name) for name in self._columns("labelCol")}
         _outputs(self, dataset)
         with in_callers_words(views, bool(has_ids)):
-            fitted = fit(dataset, shots, labels, bool(has_ids), settings)
+            fitted = fit(dataset, shots, self._columns("labelCol"), bool(has_ids), settings)
         # With the estimator's uid, as Spark's own models have, its Params apply in transform().
         return self._copyValues(KLNPModel(fitted)._resetUid(self.uid))
 
@@ -86,19 +91,20 @@ class KLNPModel(Model, KLNPParams, DefaultParamsReadable["KLNPModel"], DefaultPa
         own = {name: f"{name}_{uuid.uuid4().hex}" for name in table.columns}
         same = (shots.id == sql.col(own["id"])) & (shots.digest == sql.col(own["digest"]))
         joined = dataset.join(table.toDF(*own.values()), same, "left")
-        lanes = {concept: lane for lane, concept in enumerate(ranked)}
+        concepts = self._columns("labelCol")
+        lanes = list(map({concept: at for at, concept in enumerate(ranked)}.get, concepts))
 
-        def output(part: str, kind: str, unranked: Any) -> Column:
-            def of(concept: str) -> Column:
-                found = sql.col(own[part])[lanes[concept]] if concept in lanes else None
-                return (sql.lit(unranked) if found is None else found).cast(kind).alias(concept)
-
-            values = list(map(of, self._columns("labelCol")))
-            value = sql.struct(*values) if self.getLabelCols() else values[0]
+        def output(part: str, kind: types.DataType, unranked: str) -> Column:
+            # As SQL, for speed with many concepts. Their names come with the cast, never as SQL.
+            values = (unranked if lane is None else f"{own[part]}[{lane}]" for lane in lanes)
+            if self.getLabelCols():
+                fields = types.StructType([types.StructField(name, kind) for name in concepts])
+                value = sql.expr(f"struct({','.join(values)})").cast(fields)
+            else:
+                value = sql.expr(next(values)).cast(kind)
             return sql.when(sql.col(own["id"]).isNull(), sql.raise_error(_CHANGED)).otherwise(value)
 
-        parts = ("score", "double", None), ("labelled", "boolean", None), ("reached", "boolean", 0)
-        added = (output(*part).alias(name) for part, name in zip(parts, outputs, strict=True))
+        added = (output(*part).alias(name) for part, name in zip(_PARTS, outputs, strict=True))
         return joined.select("*", *added).drop(*own.values())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pyspark.ml.evaluation import Evaluator
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as sql
 from pyspark.sql.types import StructType
 
@@ -15,7 +15,9 @@ from klnp_spark.errors import InputError
 from klnp_spark.evaluation.measures import Options, mean
 from klnp_spark.formats.columns import listing
 from klnp_spark.ml.params import Columns, getter, param, setter
-from klnp_spark.ml.rows import find, label_of, wrong_label
+from klnp_spark.ml.rows import find, labels_of, quoted, struct_of, wrong_label
+
+_PARTS = "truth", "score", "labelled"
 
 
 class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, DefaultParamsWritable):
@@ -42,15 +44,13 @@ class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, Defau
     def _evaluate(self, dataset: DataFrame) -> float:
         options = Options(self.getCutoff() or None, self.getDenominator(), True, ())
         cutoff, concepts = options.cutoff, self._columns("labelCol")
-        lanes = (
-            sql.struct(
-                label_of(dataset, concept).alias("truth"),
-                self._part(dataset, self.getPredictionCol(), concept).alias("score"),
-                self._part(dataset, self.getLabelledCol(), concept).alias("labelled"),
-            )
-            for concept in concepts
-        )
-        pairs = dataset.select(sql.posexplode(sql.array(*lanes))).select("pos", "col.*")
+        structs = dataset.select(
+            labels_of(dataset, concepts),
+            struct_of(_paths(dataset, self.getPredictionCol(), concepts), "double"),
+            struct_of(_paths(dataset, self.getLabelledCol(), concepts), "boolean"),
+        ).toDF(*_PARTS)
+        lists = structs.selectExpr(*(f"array({part}.*) as {part}" for part in _PARTS))
+        pairs = lists.select(sql.posexplode(sql.arrays_zip(*_PARTS))).select("pos", "col.*")
         judged = pairs.dropna().where(~sql.col("labelled"))
         order = Window.partitionBy("pos").orderBy(sql.desc("score"), "truth")
         ranked = judged.withColumn("rank", sql.row_number().over(order))
@@ -75,16 +75,17 @@ class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, Defau
             )
         return mean(ap)
 
-    def _part(self, dataset: DataFrame, name: str, concept: str) -> Column:
-        """One concept's scores or flags."""
-        column, kind = find(dataset, name)
-        if not isinstance(kind, StructType):
-            if len(self._columns("labelCol")) > 1:
-                raise InputError(f"The column {name!r} is for one concept. Set labelCol.")
-            return column
-        if concept not in kind.names:
-            raise InputError(
-                f"The column {name!r} is for the concepts {listing(kind.names)}, and not for "
-                f"{concept!r}. Give labelCols the truth in columns of those names."
-            )
-        return column.getField(concept)
+
+def _paths(dataset: DataFrame, name: str, concepts: list[str]) -> list[str]:
+    """Of each concept's scores or flags."""
+    path, kind = find(dataset, name)
+    if not isinstance(kind, StructType):
+        if len(concepts) > 1:
+            raise InputError(f"The column {name!r} is for one concept. Set labelCol.")
+        return [path]
+    if others := [concept for concept in concepts if concept not in kind.names]:
+        raise InputError(
+            f"The column {name!r} is for the concepts {listing(kind.names)}, and not for "
+            f"{listing(others)}. Give labelCols the truth in columns of those names."
+        )
+    return [f"{path}.{quoted(concept)}" for concept in concepts]

@@ -1,8 +1,6 @@
 """What a model holds: an archive, and its scores as a table with a row for each shot."""
 
-import tempfile
 import warnings
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,22 +10,22 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from klnp_spark.archive import Archive
 from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import listing
-from klnp_spark.frames import naming, write_arrow, write_spark
+from klnp_spark.frames import naming, write_spark
+from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.ml.folders import Folder, shared_place
-from klnp_spark.ml.rows import Shots, wrong_label
+from klnp_spark.ml.rows import Shots, labels_of, wrong_label
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.frames import read_parquet, reader, records
 from klnp_spark.spark.ingest import merge_shots
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Labels
-from klnp_spark.spark.pipeline import build_graph, choose_labels
+from klnp_spark.spark.pipeline import annotate, build_graph, choose_labels
 from klnp_spark.spark.sorting import Edit
 from klnp_spark.spark.sources import Source
-from klnp_spark.store.files import LocalLocation, Location
+from klnp_spark.store.files import Location
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import read_manifest
 from klnp_spark.store.messages import read_records, to_arrow
@@ -77,35 +75,33 @@ class Fitted(NamedTuple):
 def fit(
     rows: DataFrame,
     shots: Shots,
-    labels: dict[str, Column],
+    concepts: list[str],
     has_ids: bool,
     settings: dict[str, Any],
 ) -> Fitted:
     spark = rows.sparkSession
     place = shared_place(spark)
-    named = {f"label{at}": label for at, label in enumerate(labels.values())}
-    chosen = _select(rows, shots, **named)
+    listed = sql.expr("array(labels.*)")
+    chosen = _select(rows, shots, labels=labels_of(rows, concepts)).withColumn("labels", listed)
+    judged = sql.expr("if(exists(labels, y -> nanvl(y, null) is not null), labels, null)")
+    chosen = chosen.withColumn("labels", judged)
     if not has_ids:
-        merged = [sql.first(view).alias(view) for view in shots.views]
-        merged += [_majority(sql.col(name)).alias(name) for name in named]
-        chosen = chosen.groupBy(_KEY).agg(*merged)
-    chosen = chosen.select(*_KEY, *shots.views, sql.array(*named).alias("labels"))
+        views = (sql.first(view).alias(view) for view in shots.views)
+        votes = sql.flatten(sql.collect_list("labels")).alias("labels")
+        chosen = chosen.groupBy(_KEY).agg(*views, votes)
     archive = Folder(place)
-    with Folder(place).lent() as given, tempfile.TemporaryDirectory() as local:
+    with Folder(place).lent() as given, naming(given, _GIVEN):
         # The caller's plan runs once, so the features and the labels are of the same rows.
         write_spark(chosen, given)
         stored = read_parquet(spark, given, chosen.schema)
-        known = LocalLocation(Path(local, "labels.parquet"))
-        write_arrow(_long_labels(stored, list(labels)), known)
-        with naming(given, _GIVEN), naming(known, _GIVEN):
-            job = Archive(str(archive.location), spark)
-            notices = job.annotate(str(given), str(known), settings=settings)["notices"]
-        for notice in notices:
+        labels = _gather_labels(stored, concepts)
+        with writing(archive.location) as writer:
+            job = Job(lambda: spark, writer, Settings().updated(settings), Progress())
+            scores = annotate(job, Source(given), labels, _GIVEN, Edit()).stages["scores"]
+        for notice in (*labels.notices, *job.progress.notices):
             if not notice.startswith(str(given)):
                 warnings.warn(notice, stacklevel=4)
-        manifest = read_manifest(archive.location)
-        assert manifest
-        return Fitted(archive, _tabulate(manifest.stages["scores"], stored.select(_KEY), place))
+        return Fitted(archive, _tabulate(scores, stored.select(_KEY), place))
 
 
 def _select(rows: DataFrame, shots: Shots, **more: Column) -> DataFrame:
@@ -113,24 +109,24 @@ def _select(rows: DataFrame, shots: Shots, **more: Column) -> DataFrame:
     return rows.select(*(column.alias(name) for name, column in columns.items()))
 
 
-def _majority(label: Column) -> Column:
-    """The label of rows with equal features. A value that is no label is kept, to be refused."""
-    wrong = sql.max(sql.when(~label.isin(0, 1), label))
-    return sql.coalesce(wrong, sql.round(sql.avg(label)))
-
-
-def _long_labels(stored: DataFrame, concepts: list[str]) -> pa.Table:
-    known = stored.where(sql.exists("labels", sql.isnotnull)).select("id", "labels").toArrow()
-    values = known["labels"].combine_chunks().flatten().to_numpy(zero_copy_only=False)
-    matrix = values.reshape(-1, len(concepts))
-    row, column = np.nonzero(~np.isnan(matrix))
-    label = matrix[row, column]
-    if len(wrong := np.flatnonzero(~np.isin(label, (0, 1)))):
-        raise wrong_label(concepts[column[wrong[0]]], label[wrong[0]])
-    if not label.any():
+def _gather_labels(stored: DataFrame, concepts: list[str]) -> LabelTable:
+    """A shot's list has the labels of each of its rows in turn. The majority stands, or else 1."""
+    known = stored.where("size(labels) > 0").select("id", "labels").toArrow().sort_by("id")
+    lists = known["labels"].combine_chunks()
+    votes = lists.flatten().to_numpy(zero_copy_only=False).reshape(-1, len(concepts))
+    yes, no = votes == 1, votes == 0
+    if len(wrong := np.argwhere(~(yes | no | np.isnan(votes)))):
+        raise wrong_label(concepts[wrong[0, 1]], votes[tuple(wrong[0])])
+    starts = lists.offsets.to_numpy()[:-1] // len(concepts)
+    yes, no = (np.add.reduceat(flags, starts, dtype=np.int32) for flags in (yes, no))
+    matrix = np.where(yes + no > 0, yes >= no, np.int8(UNKNOWN))
+    if not (matrix == 1).any():
         raise InputError(f"No row is labelled 1 in {listing(concepts)}. Label some positives.")
-    long = {"id": known["id"].take(row), "concept": pa.array(concepts).take(column)}
-    return pa.table(long | {"label": label.astype(np.int8)})
+    empty = [concepts[at] for at in np.flatnonzero((matrix == UNKNOWN).all(axis=0))]
+    notices = (f"No row is labelled in {listing(empty)}, so there is no ranking.",) if empty else ()
+    order = sorted(range(len(concepts)), key=concepts.__getitem__)
+    ids = known["id"].combine_chunks()
+    return LabelTable(ids, tuple(sorted(concepts)), matrix.take(order, axis=1), notices)
 
 
 def _ranked(scores: Stage) -> list[str]:

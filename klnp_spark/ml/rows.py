@@ -34,15 +34,26 @@ def shots_of(rows: DataFrame, views: list[str], id_name: str | None) -> Shots:
     return Shots(id_, digest, {f"view{at}": column for at, (column, _) in enumerate(found)})
 
 
-def label_of(rows: DataFrame, name: str) -> Column:
-    """As a double, which is null if it is unknown."""
-    column, kind = find(rows, name)
-    if not isinstance(kind, types.NumericType | types.BooleanType | types.NullType):
-        raise InputError(
-            f"The label column {name!r} holds {kind.simpleString()} values. Give numbers or "
-            "booleans, and for several concepts a column each, in labelCols."
-        )
-    return sql.nanvl(column.cast("double"), sql.lit(None).cast("double"))
+def labels_of(rows: DataFrame, names: list[str]) -> Column:
+    """A struct of floats, which are null or NaN where unknown."""
+    paths = []
+    for name in names:
+        path, kind = find(rows, name)
+        if not isinstance(kind, types.NumericType | types.BooleanType | types.NullType):
+            raise InputError(
+                f"The label column {name!r} holds {kind.simpleString()} values. Give numbers or "
+                "booleans, and for several concepts a column each, in labelCols."
+            )
+        paths.append(path)
+    return struct_of(paths, "float")
+
+
+def struct_of(paths: list[str], kind: str) -> Column:
+    """These columns as one, which `array(name.*)` makes a list of.
+
+    Each operation on a Column is several calls to the JVM, too slow to make for every concept.
+    """
+    return sql.struct(*paths).cast(f"struct<{','.join(f'c{n}:{kind}' for n in range(len(paths)))}>")
 
 
 def wrong_label(name: str, value: float) -> InputError:
@@ -52,13 +63,18 @@ def wrong_label(name: str, value: float) -> InputError:
     )
 
 
-def find(rows: DataFrame, name: str) -> tuple[Column, types.DataType]:
+def find(rows: DataFrame, name: str) -> tuple[str, types.DataType]:
+    """A column's path and type."""
     if name not in rows.columns:
         raise InputError(
             f"The DataFrame has no column {name!r} among {listing(rows.columns)}."
             f"{did_you_mean(name, rows.columns)}"
         )
-    return sql.col("`{}`".format(name.replace("`", "``"))), rows.schema[name].dataType
+    return quoted(name), rows.schema[name].dataType
+
+
+def quoted(name: str) -> str:
+    return "`{}`".format(name.replace("`", "``"))
 
 
 @contextmanager
@@ -76,7 +92,8 @@ def in_callers_words(views: list[str], has_ids: bool) -> Iterator[None]:
 
 def _view(rows: DataFrame, name: str) -> tuple[Column, Column]:
     """The column, and its values as doubles, which are the same however they are stored."""
-    column, kind = find(rows, name)
+    path, kind = find(rows, name)
+    column = sql.col(path)
     if isinstance(kind, VectorUDT):
         return column, sql.when(column.isNotNull(), vector_to_array(column))
     if isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.NumericType):
@@ -88,9 +105,9 @@ def _view(rows: DataFrame, name: str) -> tuple[Column, Column]:
 
 
 def _id(rows: DataFrame, name: str) -> Column:
-    column, kind = find(rows, name)
+    path, kind = find(rows, name)
     if not re.fullmatch(r"string.*|\w*char.*|\w*int|decimal\(\d+,0\)", kind.simpleString()):
         raise InputError(
             f"The id column {name!r} holds {kind.simpleString()} values. Give text or integers."
         )
-    return column.cast("string")
+    return sql.col(path).cast("string")

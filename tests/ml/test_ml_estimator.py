@@ -23,7 +23,7 @@ POINTS, CLUSTER = blobs(160)
 OTHER = blobs(160, width=5, seed=1)[0]
 LABELS, OLD = hide(CLUSTER, 60), 140
 FIXED = {"method": "klnp", "k": 8, "gamma": 0.1, "scale": "none"}
-CONCEPTS = ["sky", "a.b c", "car"]  # not in the archive's order, and one needs quoting
+CONCEPTS = ["sky", "a.b `${env:HOME}", "car"]  # not in the archive's order, and one needs quoting
 
 
 def expected(count, *views):
@@ -193,6 +193,15 @@ def test_mistakes_are_named_and_leave_nothing(rows, spark, params, words):
     with pytest.raises((InputError, SettingsError), match=words):
         KLNP(**{"featuresCol": "v", "labelCol": "sky"} | params).fit(given)
     assert leftovers(spark) == before
+
+
+def test_rows_with_equal_features_vote_and_an_empty_concept_is_reported(spark):
+    lists = [("b", [1, 0, None, 0, None, None]), ("a", [0, 1, None, 0, 0, None, 1, 0, None])]
+    stored = spark.createDataFrame([*lists, ("c", [])], "id string, labels array<int>")
+    labels = fitted._gather_labels(stored.coalesce(1), ["z", "y", "x"])
+    assert (labels.ids.to_pylist(), labels.concepts) == (["a", "b"], ("x", "y", "z"))
+    assert labels.matrix.tolist() == [[-1, 0, 0], [-1, 0, 1]]
+    assert labels.notices == ("No row is labelled in 'x', so there is no ranking.",)
 
 
 def test_params_behave_as_sparks_do(spark, tmp_path):
