@@ -11,7 +11,6 @@ from pathlib import Path
 import data
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 from measure import KLNP, Run, measure, verdict
 from sklearn.metrics import average_precision_score
@@ -81,14 +80,17 @@ def half_million(work: Path) -> None:
 
 
 def add(work: Path) -> None:
-    """The graph alone, as an archive with no labels has. The new ids fall among the others."""
-    job, new = data.job(work, 500_000, (225,), 5_000), work / "new.parquet"
-    ids = pa.array([f"s{row:08}b" for row in range(0, 500_000, 100)])
-    points = data.features(565_000, 225)[-len(ids) :]
-    pq.write_table(pa.table({"id": ids, "v225": data.vectors(points)}), new)
+    """The graph alone, as an archive with no labels has. Every 101st shot is held back."""
+    job = work / "add"
+    if not job.exists():
+        job.mkdir()
+        table = pq.read_table(data.job(work, 505_000, (225,), 10) / "features")
+        new = np.arange(len(table)) % 101 == 0
+        for name, rows in ("old.parquet", ~new), ("new.parquet", new):
+            pq.write_table(table.filter(rows), job / name, 16_384, use_dictionary=False)
     shutil.rmtree(job / "archive", ignore_errors=True)
     spent = []
-    for source in job / "features", new:
+    for source in job / "old.parquet", job / "new.parquet":
         report = json.loads(measure(*KLNP, "add", job / "archive", source, "--json").output)
         print(source.name, {stage: round(time, 1) for stage, time in report["seconds"].items()})
         spent.append(sum(report["seconds"].values()) - report["seconds"]["spark"])

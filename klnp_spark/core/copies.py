@@ -21,26 +21,25 @@ def typical_distance(points: np.ndarray, space: Space) -> float:
     return float(np.sqrt(max(np.quantile(nearest, 0.95), 0.0))) if rank else 0.0
 
 
-def find_leaders(points: np.ndarray, space: Space, radius: float) -> np.ndarray:
+def find_leaders(
+    points: np.ndarray, space: Space, radius: float, turns: np.ndarray | None = None
+) -> np.ndarray:
     """For each of the (n, d) points, the row of the first point within `radius` of it.
 
-    Rows are taken in order, and one that nobody has claimed claims all that lie within the
-    radius. Two fixed projections narrow the search: close points have close projections.
+    Rows take `turns`, by default in order, and one that nobody has claimed claims all that lie
+    within the radius. Two fixed projections narrow the search: close points have close projections.
     """
     axes = np.random.default_rng(0).standard_normal((2, points.shape[1]))
     axes *= space.scale / np.linalg.norm(axes, axis=1, keepdims=True)
     shadows = np.empty((2, len(points)))
     _project(points, space.mean, axes, shadows)
     # Strips across the first projection, each sorted along the second: complex numbers sort so.
-    strip = np.floor(shadows[0] / max(radius, 1e-12))
-    position = strip + 1j * shadows[1]
+    position = np.floor(shadows[0] / max(radius, 1e-12)) + 1j * shadows[1]
     order = np.argsort(position, kind="stable")
-    position = position[order]
-    starts = np.empty((len(points), 3), np.int64)
-    for side in range(3):
-        starts[order, side] = np.searchsorted(position, position + (side - 1))
-    leader = np.full(len(points), -1)
-    _claim(points, space.scale, radius, strip + 1j * shadows[1], position, order, starts, leader)
+    position, place = position[order], np.argsort(order)
+    starts = np.column_stack([np.searchsorted(position, position + side) for side in (-1, 0, 1)])
+    leader, turns = np.full(len(points), -1), place if turns is None else place[turns]
+    _claim(points, space.scale, float(radius), position, order, starts, turns, leader)
     return leader
 
 
@@ -62,21 +61,22 @@ def _claim(
     scale: np.ndarray,
     radius: float,
     position: np.ndarray,
-    ascending: np.ndarray,
     order: np.ndarray,
     starts: np.ndarray,
+    turns: np.ndarray,
     leader: np.ndarray,
 ) -> None:
     """Walk both ways from each leader's place in its own strip and the two beside it."""
-    for row in range(len(points)):
+    for own in turns:
+        row = order[own]
         if leader[row] >= 0:
             continue
         leader[row] = row
         for walk in range(6):
             side, backward = walk // 2, walk % 2
-            at, misses = starts[row, side] - backward, 0
+            at, misses = starts[own, side] - backward, 0
             while 0 <= at < len(order) and misses < _PATIENCE:
-                gap = ascending[at] - position[row]
+                gap = position[at] - position[own]
                 if gap.real != side - 1 or abs(gap.imag) > radius:
                     break
                 if leader[order[at]] < 0 and _within(points[row], points[order[at]], scale, radius):

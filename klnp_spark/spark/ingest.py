@@ -14,7 +14,7 @@ from klnp_spark.formats.columns import listing
 from klnp_spark.spark import sorting
 from klnp_spark.spark.blocks import Messages, Notes, beside
 from klnp_spark.spark.job import PIPELINE, Job
-from klnp_spark.spark.sorting import Edit, view_kind
+from klnp_spark.spark.sorting import Edit, moments_kind, view_kind
 from klnp_spark.spark.sources import Source, Survey, check_same_views
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import PART_BYTES
@@ -91,6 +91,7 @@ def _build(
         and before["block_mb"] == job.settings.memory.block_mb
         and max(before["sizes"]) + survey.rows <= (1 + 2 * DRIFT) * block_rows
     )
+    few = keeping and survey.rows <= DRIFT * before["count"]
     with blocks.splitting(size, batch_rows):
         chosen = before["cuts"] if keeping else _choose_cuts(job, survey, held, count, size)
         cuts, widths = np.array(chosen, object), {v: view["width"] for v, view in views.items()}
@@ -101,18 +102,20 @@ def _build(
             checks = {"read": read, "columns": shape.columns, "widths": widths}
             routed.append(blocks.source(frame, sorting.route_new, cuts=cuts, hold=hold, **checks))
         if held:
-            stored: Messages = blocks.read(held, "ids", *kinds)
+            summaries = map(moments_kind, kinds if keeping else ())
+            stored: Messages = blocks.read(held, "ids", *kinds, *summaries)
             if not keeping:
                 whole = blocks.deliver(stored, len(before["sizes"]))
                 stored = blocks.step(whole, sorting.route_held, cuts=cuts)
             routed.append(stored)
         delivered = blocks.deliver(beside(*routed), len(cuts) + 1)
-        merged = blocks.step(delivered, sorting.merge, source=name, kinds=kinds, edit=edit)
+        merged = blocks.step(delivered, sorting.merge, source=name, kinds=kinds, edit=edit, few=few)
         notes = blocks.write(merged, folder)[1]
     sizes, added, dropped = _account(job, notes, len(cuts) + 1, before["count"], name, edit)
     # An input that was seen before a removal must be read again, as it may bring shots back.
     inputs = [digest(before["inputs"], edit)] if dropped else before["inputs"]
     inputs = [*inputs, source.fingerprint] if source else inputs
+    change = {"of": held and held.key, "added": added, "dropped": dropped, "few": few}
     return {
         "count": sum(sizes),
         "sizes": sizes,
@@ -123,7 +126,7 @@ def _build(
         "content": digest(before["content"], inputs) if added or dropped else before["content"],
         "block_mb": job.settings.memory.block_mb,
         "turnover": before.get("turnover", 0) + added + dropped,
-        "edit": {"of": held.key, "added": added, "dropped": dropped} if held and keeping else None,
+        "edit": change if keeping else None,
     }
 
 

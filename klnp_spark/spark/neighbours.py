@@ -21,10 +21,12 @@ from klnp_spark.spark import searching
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View
+from klnp_spark.spark.nodes import hold_nodes
 from klnp_spark.spark.recall import make_yardsticks
+from klnp_spark.spark.renumbering import edit_of
 from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.update import mend_neighbours
-from klnp_spark.spark.weights import hold_nodes, rule_of
+from klnp_spark.spark.weights import rule_of
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Rows, join
 from klnp_spark.store.stage import Stage, digest
@@ -103,18 +105,14 @@ def _build(job: Job, folder: Location) -> dict[str, Any]:
 
 def _worth_mending(job: Job, plans: list[Plan]) -> bool:
     """Whether the published lists are of nearly the same shots, in the same cells."""
-    before, shots = job.writer.manifest.stages, job.stages["shots"].info
-    edit = shots.get("edit")
+    before, shots, edit = job.writer.manifest.stages, job.stages["shots"].info, edit_of(job)
     return bool(
         edit
-        and before["shots"].key == edit["of"]
-        and before["cells"].identity == job.stages["cells"].identity
         and before["neighbours"].key == digest("neighbours", _made_from(job, before["nodes"]))
         and [plan.k for plan in plans]
         == [v["k"] for v in before["neighbours"].info["views"].values()]
         and all(plan.k for plan in plans)
         and edit["added"] + edit["dropped"] * job.settings.graph.k < shots["count"] / 2
-        and before["nodes"].whole
         and before["neighbours"].whole
     )
 

@@ -7,11 +7,12 @@ from klnp_spark.footage.label_spans import SpanLog, in_use
 from klnp_spark.formats.columns import listing
 from klnp_spark.formats.labels import check_not_features
 from klnp_spark.labels import UNKNOWN, LabelTable
+from klnp_spark.spark.cells import find_cells
 from klnp_spark.spark.ingest import ingest
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Labels
 from klnp_spark.spark.neighbours import find_neighbours
-from klnp_spark.spark.partition import partition
+from klnp_spark.spark.nodes import find_nodes
 from klnp_spark.spark.scoring import Scoring
 from klnp_spark.spark.sorting import Edit
 from klnp_spark.spark.sources import Source
@@ -83,7 +84,8 @@ def choose_labels(job: Job, labels: LabelTable) -> LabelTable:
 def build_graph(job: Job, labels: Labels) -> tuple[Scoring, list[str]]:
     """Every stage from the job's shots to W. Also the names of the views that it has."""
     views = _choose_views(job.stages["shots"], job.settings.views)
-    partition(job, job.stages["shots"], views)
+    find_cells(job, job.stages["shots"], views)
+    find_nodes(job)
     find_neighbours(job)
     scoring = Scoring(job, labels)
     scoring.weigh()

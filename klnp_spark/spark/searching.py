@@ -12,7 +12,7 @@ from klnp_spark.core.kernels import DotKernel
 from klnp_spark.core.search import Search
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.spark.layout import View, as_nodes, view_of
-from klnp_spark.spark.partition import is_query
+from klnp_spark.spark.nodes import is_query
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.messages import Message, Rows, join, take
 

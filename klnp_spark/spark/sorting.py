@@ -33,6 +33,14 @@ def view_kind(view: str) -> str:
     return f"view:{view}"
 
 
+def moments_kind(kind: str) -> str:
+    return f"moments:{kind}"
+
+
+def added_kind(kind: str) -> str:
+    return f"added:{kind}"
+
+
 def load(batches: Iterator[pa.RecordBatch], module: str) -> Output:
     deque(batches, 0)
     import_module(module)
@@ -86,8 +94,11 @@ def _blocks_of(rows: Rows, cuts: np.ndarray) -> np.ndarray:
     return np.searchsorted(cuts, rows["id"].to_numpy(zero_copy_only=False), side="right")
 
 
-def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit) -> Output:
-    """Sort the new shots in among those held, and say which rows came and went."""
+def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) -> Output:
+    """Sort the new shots in among those held, and say which rows came and went.
+
+    If they are `few`, their vectors are also stored apart, to be found without reading the rest.
+    """
     stored, none = inbox.gather(), pa.array([], pa.string())
     held = stored.pop("ids", {"id": none})["id"]
     new = stored.pop("new", {"id": none})
@@ -127,9 +138,15 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit) -> Output:
         parts += [(new.pop(kind), taken, added)] if len(given) else []
         points = _interleave(parts, len(ids))
         del parts
-        summary = pool([moments(points)])
+        known = stored.get(moments_kind(kind))
+        if known and not dropped.any():
+            summary = pool([known, moments(points[added])] if len(added) else [known])
+        else:
+            summary = pool([moments(points)])
+        if few:
+            yield Message(inbox.block, added_kind(kind), {"row": added, "point": points[added]})
         yield Message(inbox.block, kind, {"point": points})
-        yield Message(inbox.block, f"moments:{kind}", summary)
+        yield Message(inbox.block, moments_kind(kind), summary)
 
 
 def _interleave(parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]], count: int) -> np.ndarray:

@@ -14,10 +14,10 @@ from klnp_spark.spark import searching
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
+from klnp_spark.spark.nodes import hold_nodes
 from klnp_spark.spark.renumbering import Renumbering, read_renumbering
 from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.task import Inbox, Note, Output
-from klnp_spark.spark.weights import hold_nodes
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, Rows, join, take
 
@@ -31,7 +31,7 @@ def mend_neighbours(job: Job, plans: list[Plan], folder: Location) -> dict[str, 
         plan._replace(probes=view["probes"], engine="numba")
         for plan, view in zip(plans, info["views"].values(), strict=True)
     ]
-    change = blocks.share(read_renumbering(job.stages["shots"], before["shots"]))
+    change = blocks.share(read_renumbering(job))
     keys = blocks.deliver(blocks.read(job.stages["nodes"], "keys"), count)
     old = blocks.deliver(blocks.read(before["neighbours"], "neighbours", "distances"), count)
     old_keys = blocks.read(before["nodes"], "keys")
@@ -42,7 +42,10 @@ def mend_neighbours(job: Job, plans: list[Plan], folder: Location) -> dict[str, 
     carrying = {"change": change, "gone": blocks.share(list(map(np.concatenate, lost))), **shared}
     held = hold_nodes(job)
     held = blocks.deliver(held, count) if count == len(views) else held
-    guests = blocks.step(beside(held, old), _send_unsettled, **carrying)
+    senders = held
+    if job.stages["nodes"].info.get("grown") and not any(len(key) for _, key in gone):
+        senders = blocks.deliver(blocks.read(job.stages["nodes"], "added"), count)
+    guests = blocks.step(beside(keys, old, senders), _send_unsettled, **carrying)
     met = beside(held, blocks.deliver(guests, count, by_turn=True))
     found = blocks.deliver(blocks.step(met, searching.host, wave=None, **shared), count)
     notes = blocks.write(blocks.step(beside(keys, old, found), _merge, **carrying), folder)[1]
@@ -75,20 +78,19 @@ def _settled(
 def _send_unsettled(
     inbox: Inbox, views: list[View], plans: list[Plan], change: Renumbering, gone: list[np.ndarray]
 ) -> Output:
-    (at, view), arriving = view_of(views, inbox.block), list(inbox.stream("nodes"))
-    if not arriving:
+    at, view = view_of(views, inbox.block)
+    held = inbox.gather("keys", "neighbours", "distances")
+    if "keys" not in held:
         return
-    parts = [record.rows for record in sorted(arriving, key=lambda record: record.part)]
-    held = inbox.gather()
-    key, plan = np.concatenate([part["key"] for part in parts]), plans[at]
+    key, plan = held["keys"]["key"], plans[at]
     row, old = _settled(key, held, change, gone[at])
     radius, unsettled = np.full(len(key), np.inf), np.ones(len(key), bool)
     if len(row):
         radius[row], unsettled[row] = held["distances"]["distance"][old, -1], False
     yield Message(inbox.block, "radius", {"key": key, "radius": radius})
-    flags = np.split(unsettled, np.cumsum([len(part["key"]) for part in parts])[:-1])
-    guests = join([take(part, np.flatnonzero(f)) for part, f in zip(parts, flags, strict=True)])
-    guests |= {"row": np.flatnonzero(unsettled), "radius": radius[unsettled]}
+    wanted, parts = key[unsettled], (record.rows for record in inbox.stream())
+    guests = join([take(part, np.flatnonzero(np.isin(part["key"], wanted))) for part in parts])
+    guests |= {"row": rows_of(key, guests["key"]), "radius": np.full(len(wanted), np.inf)}
     everyone = np.arange(len(guests["key"]))
     visits = [(block, everyone) for block in view.blocks if len(everyone)]
     if plan.probes:

@@ -15,12 +15,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from klnp_spark.core.arrays import groups
-from klnp_spark.core.keys import rows_of
+from klnp_spark.core.keys import cell_of, rows_of
 from klnp_spark.core.weights import Rule
 from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Notes, beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
+from klnp_spark.spark.nodes import hold_nodes
 from klnp_spark.spark.renumbering import Renumbering, read_renumbering
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.files import Location
@@ -44,12 +45,6 @@ def find_weights(job: Job, rules: dict[str, Rule]) -> Stage:
 
 def _made_from(neighbours: str, rules: dict[str, Rule]) -> list[Any]:
     return [neighbours, [asdict(rule) for rule in rules.values()]]
-
-
-def hold_nodes(job: Job) -> DataFrame:
-    """The nodes, ready for several steps. If no block needs another's, they stay in their files."""
-    stored, count = job.blocks.read(job.stages["nodes"], "nodes"), job.views[-1].blocks.stop
-    return stored if count == len(job.views) else job.blocks.pin(stored, count)
 
 
 def weight_rows(
@@ -76,7 +71,7 @@ def _build(job: Job, rules: dict[str, Rule], folder: Location) -> dict[str, Any]
     mended = digest("weights", _made_from(neighbours.info.get("mended", {}).get("from"), rules))
     if (old := before.get("weights")) and old.key == mended and old.whole:
         lists, kept = blocks.read(neighbours, "neighbours", "changed"), [blocks.read(old)]
-        change = blocks.share(read_renumbering(job.stages["shots"], before["shots"]))
+        change = blocks.share(read_renumbering(job))
     if count == len(views):
         inputs = blocks.deliver(beside(held, lists, *kept), count)
     else:
@@ -90,32 +85,34 @@ def _build(job: Job, rules: dict[str, Rule], folder: Location) -> dict[str, Any]
 
 
 def _turns(
-    view: View, block: int, neighbour: np.ndarray, rows: slice
+    view: View, block: int, neighbour: np.ndarray, rows: slice, room: int
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of rows, each with its halo, which holds no more nodes than the block does."""
+    """Runs of rows, each with its halo, which holds no more nodes than there is `room` for."""
     keys = neighbour[rows].ravel()
-    halo = pd.unique(keys[(view.block_of(np.maximum(keys, 0)) != block) & (keys >= 0)])
-    if len(halo) <= max(len(neighbour), 4096):
+    halo = pd.unique(keys[(view.block != block).take(cell_of(keys), mode="clip") & (keys >= 0)])
+    if len(halo) <= max(room, 4096):
         yield rows, halo
         return
     middle = (rows.start + rows.stop) // 2
-    yield from _turns(view, block, neighbour, slice(rows.start, middle))
-    yield from _turns(view, block, neighbour, slice(middle, rows.stop))
+    yield from _turns(view, block, neighbour, slice(rows.start, middle), room)
+    yield from _turns(view, block, neighbour, slice(middle, rows.stop), room)
 
 
-def _to_solve(held: dict[str, Rows]) -> np.ndarray:
-    """The neighbours of each row that needs weights, and −1 for the others."""
+def _to_solve(
+    held: dict[str, Rows], view: View, block: int
+) -> tuple[np.ndarray, np.ndarray, Iterator[tuple[slice, np.ndarray]]]:
+    """The rows that need weights, their neighbours, and their turns."""
     neighbour = held.pop("neighbours")["neighbour"]
+    room, row = len(neighbour), np.arange(len(neighbour))
     if "changed" in held:
-        neighbour[~held["changed"]["changed"]] = -1
-    return neighbour
+        row = row[held["changed"]["changed"]]
+        neighbour = neighbour[row]
+    return row, neighbour, _turns(view, block, neighbour, slice(0, len(row)), room)
 
 
 def _ask(inbox: Inbox, views: list[View]) -> Output:
-    view, neighbour = view_of(views, inbox.block)[1], _to_solve(inbox.gather())
-    for turn, (_, halo) in enumerate(
-        _turns(view, inbox.block, neighbour, slice(0, len(neighbour)))
-    ):
+    view = view_of(views, inbox.block)[1]
+    for turn, (_, halo) in enumerate(_to_solve(inbox.gather(), view, inbox.block)[2]):
         yield from scatter("wanted", view.block_of(halo), {"key": halo}, turn)
 
 
@@ -134,36 +131,36 @@ def _solve(
     held = inbox.gather("nodes", "neighbours", "changed", "weights")
     if "nodes" not in held:
         return
-    nodes, neighbour = held.pop("nodes"), _to_solve(held)
+    nodes, (row, neighbour, turns) = held.pop("nodes"), _to_solve(held, view, inbox.block)
     rule = rules[view.name]
     weight = np.zeros(neighbour.shape, np.float32)
-    for turn, (rows, _) in enumerate(_turns(view, inbox.block, neighbour, slice(0, len(weight)))):
+    for turn, (rows, _) in enumerate(turns):
         halo = inbox.gather("halo", turn=turn)
         known = join([nodes, halo.pop("halo")]) if halo else nodes
         local = rows_of(known["key"], neighbour[rows])
         # A row has fewer than k neighbours if approximate search met fewer.
         for degree, alike in groups((neighbour[rows, : rule.k] >= 0).sum(axis=1)):
             weight[rows.start + alike, :degree], rescued = rule.weights(
-                known["point"], rows.start + alike, local[alike, :degree], view.cells.space
+                known["point"], row[rows][alike], local[alike, :degree], view.cells.space
             )
             yield Note("rescued", rescued)
     kept = weight > _NEGLIGIBLE
     offsets = np.cumulative_sum(kept.sum(axis=1), dtype=np.int32, include_initial=True)
-    solved = weight_rows(nodes["key"], offsets, neighbour[kept], weight[kept])
+    solved = weight_rows(nodes["key"][row], offsets, neighbour[kept], weight[kept])
     if change and "weights" in held:
-        solved = _with_unchanged(solved, held["changed"]["changed"], held["weights"], change)
+        solved = _with_unchanged(nodes["key"], solved, held["weights"], change)
     yield Message(inbox.block, "weights", solved)
     yield Note("solved", int((neighbour[:, 0] >= 0).sum()))
     yield Note("edges", (inbox.block, len(solved["weight"].flatten())))
 
 
-def _with_unchanged(solved: Rows, changed: np.ndarray, old: Rows, change: Renumbering) -> Rows:
+def _with_unchanged(key: np.ndarray, solved: Rows, old: Rows, change: Renumbering) -> Rows:
     offsets, read = old["neighbour"].offsets, change.keys(old["neighbour"].values.to_numpy())
     old = old | {
         "key": change.keys(old["key"]),
         "neighbour": pa.ListArray.from_arrays(offsets, read),
     }
     alive = np.flatnonzero(old["key"] >= 0)
-    row = np.arange(len(changed))
-    row[~changed] = len(changed) + alive[rows_of(old["key"][alive], solved["key"][~changed])]
+    row = rows_of(solved["key"], key)
+    row[row < 0] = len(solved["key"]) + alive[rows_of(old["key"][alive], key[row < 0])]
     return take(join([solved, old]), row)

@@ -140,4 +140,6 @@ def _from_arrow(array: pa.Array) -> Any:
 
 
 def _concatenate(arrays: list[Any]) -> Any:
+    if len(arrays) == 1:
+        return arrays[0]
     return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)

@@ -1,4 +1,4 @@
-"""The `cells` and `nodes` stages: each view's shots, copies merged, in blocks by locality."""
+"""The `cells` stage: each view's scaling, and its division into cells and blocks by locality."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,16 +8,16 @@ import numpy as np
 from klnp_spark.core.arrays import uniform
 from klnp_spark.core.cells import train_cells
 from klnp_spark.core.copies import find_leaders, typical_distance
-from klnp_spark.core.keys import CELL_BITS, cell_of, make_keys, rows_of, shot_of
+from klnp_spark.core.keys import CELL_BITS
 from klnp_spark.core.space import fit_space, pool
 from klnp_spark.settings import Settings
 from klnp_spark.spark.ingest import DRIFT, first_numbers
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.layout import View, cell_rows, read_views, view_of
-from klnp_spark.spark.sorting import view_kind
-from klnp_spark.spark.task import Inbox, Note, Output, scatter
+from klnp_spark.spark.layout import cell_rows, read_views
+from klnp_spark.spark.sorting import moments_kind, view_kind
+from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import Message, Rows, join, take
+from klnp_spark.store.messages import Message, take
 from klnp_spark.store.stage import Stage, digest
 
 _CELL_ROWS = 160  # smaller cells need fewer distances, and make for less efficient products
@@ -35,19 +35,17 @@ class _Plan(NamedTuple):
     cores: int
 
 
-def partition(job: Job, shots: Stage, names: list[str]) -> None:
+def find_cells(job: Job, shots: Stage, names: list[str]) -> None:
     settings = job.settings
     layout = [names, settings.features.scale, settings.graph.copy_radius, settings.memory.block_mb]
     layout.append(_list_bytes(settings))
     before = job.writer.manifest.stages.get("cells")
     if before and before.info.get("layout") == digest(layout) and _still_fits(job, before, shots):
-        job.stages["cells"] = cells = before
+        job.stages["cells"] = before
         job.reused.append("cells")
     else:
         build = partial(_build_cells, job, shots, names, digest(layout))
-        cells = job.stage("cells", [shots.info["content"], layout], build)
-    made_from = [cells.identity, shots.info["content"]]
-    job.stage("nodes", made_from, partial(_build_nodes, job, shots, cells))
+        job.stage("cells", [shots.info["content"], layout], build)
 
 
 def _still_fits(job: Job, cells: Stage, shots: Stage) -> bool:
@@ -58,7 +56,7 @@ def _still_fits(job: Job, cells: Stage, shots: Stage) -> bool:
     if job.writer.manifest.stages["shots"].info["content"] == shots.info["content"]:
         return True
     for view in read_views(cells):
-        kind = f"moments:{view_kind(view.name)}"
+        kind = moments_kind(view_kind(view.name))
         old, new = (
             view.cells.space,
             fit_space(pool([shots.rows(kind)]), job.settings.features.scale),
@@ -68,10 +66,6 @@ def _still_fits(job: Job, cells: Stage, shots: Stage) -> bool:
         if not (same and old.standardised == new.standardised and 0.2 < old.unit / new.unit < 5):
             return False
     return True
-
-
-def is_query(key: np.ndarray, share: float) -> np.ndarray:
-    return uniform(shot_of(key) + 2**40) < share
 
 
 def _list_bytes(settings: Settings) -> int:
@@ -92,8 +86,8 @@ def _build_cells(
         share = min(1.0, min(max(wanted, 4096), most) / count)
         plans.append(_Plan(name, share, block_rows, -(-job.slots // len(names))))
     blocks = job.blocks
-    kinds = [kind for name in names for kind in (view_kind(name), f"moments:{view_kind(name)}")]
-    stored = blocks.read(shots, *kinds)
+    kinds = list(map(view_kind, names))
+    stored = blocks.read(shots, *kinds, *map(moments_kind, kinds))
     sampled = blocks.step(stored, _sample, plans=plans, first=first_numbers(shots))
     trained = blocks.step(
         blocks.deliver(sampled, len(plans)), _train, plans=plans, settings=job.settings
@@ -113,7 +107,7 @@ def _sample(inbox: Inbox, plans: list[_Plan], first: np.ndarray) -> Output:
     for at, plan in enumerate(plans):
         rows = stored[view_kind(plan.name)] | {"shot": shot}
         yield Message(at, "sample", take(rows, np.flatnonzero(uniform(shot) < plan.share)))
-        yield Message(at, "moments", stored[f"moments:{view_kind(plan.name)}"])
+        yield Message(at, "moments", stored[moments_kind(view_kind(plan.name))])
 
 
 def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
@@ -149,50 +143,3 @@ def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
         "query_share": min(1.0, QUERIES / nodes),
     }
     yield Note("view", (plan.name, info))
-
-
-def _build_nodes(job: Job, shots: Stage, cells: Stage, folder: Location) -> dict[str, Any]:
-    views, blocks = job.views, job.blocks
-    shared, count = blocks.share(views), views[-1].blocks.stop
-    stored = blocks.read(shots, *(view_kind(view.name) for view in views))
-    routed = blocks.step(stored, _route, views=shared, first=first_numbers(shots))
-    shares = [info["query_share"] for info in cells.info["views"].values()]
-    built = blocks.step(blocks.deliver(routed, count), _settle, views=shared, shares=shares)
-    sizes = dict(blocks.write(built, folder)[1]["size"])
-    return {"sizes": {view.name: [sizes.get(b, 0) for b in view.blocks] for view in views}}
-
-
-def _route(inbox: Inbox, views: list[View], first: np.ndarray) -> Output:
-    """Merge copies before they travel, so that a million of them cannot swamp one block."""
-    shot = np.arange(*first[inbox.block : inbox.block + 2])
-    stored = inbox.gather()
-    for view in views:
-        points = stored.pop(view_kind(view.name))["point"]
-        leader = find_leaders(points, view.cells.space, view.copy_radius)
-        leads = leader == np.arange(len(leader))
-        if not leads.all():
-            points = points[leads]
-        key = np.zeros(len(leads), np.int64)
-        key[leads] = make_keys(shot[leads], view.cells.assign(points))
-        copies = {"shot": shot[~leads], "key": key[leader[~leads]]}
-        yield from scatter("nodes", view.block_of(key[leads]), {"key": key[leads], "point": points})
-        yield from scatter("copies", view.block_of(copies["key"]), copies)
-
-
-def _settle(inbox: Inbox, views: list[View], shares: list[float]) -> Output:
-    """Merge the copies that came from different blocks, and sort the nodes by cell."""
-    (at, view), received = view_of(views, inbox.block), inbox.gather()
-    nodes = received.pop("nodes")  # in key order, as senders and their parts are
-    key = nodes["key"]
-    leader = find_leaders(nodes["point"], view.cells.space, view.copy_radius)
-    leads = leader == np.arange(len(leader))
-    copies: list[Rows] = [{"shot": shot_of(key[~leads]), "key": key[leader[~leads]]}]
-    if earlier := received.get("copies"):
-        copies.append(earlier | {"key": key[leader[rows_of(key, earlier["key"])]]})
-    kept = np.flatnonzero(leads)
-    nodes = take(nodes, kept[np.argsort(cell_of(key[kept]), kind="stable")])
-    yield Note("size", (inbox.block, len(kept)))
-    yield Message(inbox.block, "keys", {"key": nodes["key"]})
-    yield Message(inbox.block, "nodes", nodes)
-    yield Message(inbox.block, "copies", join(copies))
-    yield Message(at, "queries", take(nodes, np.flatnonzero(is_query(nodes["key"], shares[at]))))
