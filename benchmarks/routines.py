@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from klnp_spark.core.cells import train_cells
 from klnp_spark.core.qp import solve_qps
-from klnp_spark.core.recall import first_probes, measure_recall
+from klnp_spark.core.recall import Pairs, measure_recall
 from klnp_spark.core.search import Nodes, Search
 from klnp_spark.core.space import fit_space, moments, pool
 
@@ -37,8 +37,9 @@ def ours(points: np.ndarray, recall: float | None = None) -> np.ndarray:
         sample = Nodes(*(array[chosen] for array in nodes))
         exact = Search(cells, K, nodes, sample)
         exact.receive(None, mutual=False)
-        true_cells = cell[exact.found().key.reshape(-1, K)]
-        width = first_probes(cells, sample.point, sample.cell, true_cells, recall)
+        truth = exact.found().key.reshape(-1, K)
+        pairs = Pairs(cells, sample.point, sample.cell, cell[truth], recall)
+        width = pairs.probes(points[truth[pairs.far]])
         probes = cells.probes(nodes.point, nodes.cell, width)
     search = Search(cells, K, nodes)
     search.within(probes)

@@ -20,6 +20,38 @@ def groups(labels: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
             yield int(labels[rows[0]]), rows
 
 
+class Room(np.ndarray):
+    """Memory whose first `used` rows are taken. The rest costs nothing until it is written."""
+
+    used = 0
+
+
+def front(room: np.ndarray, used: int) -> np.ndarray:
+    """The first rows, as a plain array."""
+    if isinstance(room, Room):
+        room.used = used
+    return np.ndarray((used, *room.shape[1:]), room.dtype, room)
+
+
+def stacked(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One above the other. If `first` fills the front of a Room, only `second` is copied.
+
+    The result then lasts until the next call with the same `first`.
+    """
+    room, total = first.base, len(first) + len(second)
+    if not (
+        isinstance(room, Room)
+        and first.flags.c_contiguous
+        and first.shape == (room.used, *room.shape[1:])
+        and first.dtype == second.dtype == room.dtype
+        and total <= len(room)
+    ):
+        return np.concatenate([first, second])
+    both = np.asarray(room)[:total]
+    both[len(first) :] = second
+    return both
+
+
 def locate(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positions in `wanted` of the values that `ascending` holds, and their positions there."""
     at = np.searchsorted(ascending, wanted)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from klnp_spark.core.arrays import groups, spans
+from klnp_spark.core.arrays import groups, spans, stacked
 from klnp_spark.core.cells import Cells
 from klnp_spark.core.kernels import DotKernel, KernelLists
 from klnp_spark.core.space import Space, squared_distances
@@ -31,7 +31,7 @@ class Nodes(NamedTuple):
 
 
 def together(own: Nodes, guests: Nodes | None) -> Nodes:
-    return own if guests is None else Nodes(*map(np.concatenate, zip(own, guests, strict=True)))
+    return own if guests is None else Nodes(*map(stacked, own, guests))
 
 
 def make_lists(

@@ -22,7 +22,7 @@ from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View
 from klnp_spark.spark.nodes import hold_nodes
-from klnp_spark.spark.recall import make_yardsticks
+from klnp_spark.spark.recall import first_probes, make_yardsticks
 from klnp_spark.spark.renumbering import edit_of
 from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.update import mend_neighbours
@@ -74,7 +74,7 @@ def _build(job: Job, folder: Location) -> dict[str, Any]:
     held = hold_nodes(job)
     wanted = {at: plan for at, plan in enumerate(plans) if counts[at] >= least}
     yardsticks = make_yardsticks(job, nodes, held, views, wanted)
-    probes = {at: y.first_probes(views[at].cells, graph.recall) for at, y in yardsticks.items()}
+    probes = first_probes(job, held, views, yardsticks)
     while True:
         for at, width in probes.items():
             count = len(views[at].cells)

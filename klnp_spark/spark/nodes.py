@@ -3,17 +3,18 @@
 If a few shots were added and none removed, only those are placed, and join the published nodes.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pyspark.sql import DataFrame
 
-from klnp_spark.core.arrays import uniform
+from klnp_spark.core.arrays import stacked, uniform
 from klnp_spark.core.copies import find_leaders
 from klnp_spark.core.keys import cell_of, make_keys, rows_of, shot_of
 from klnp_spark.spark.blocks import beside
-from klnp_spark.spark.ingest import first_numbers
+from klnp_spark.spark.ingest import DRIFT, first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
 from klnp_spark.spark.renumbering import Renumbering, edit_of, read_renumbering
@@ -33,6 +34,12 @@ def hold_nodes(job: Job) -> DataFrame:
     """The nodes, ready for several steps. If no block needs another's, they stay in their files."""
     stored, count = job.blocks.read(job.stages["nodes"], "nodes"), job.views[-1].blocks.stop
     return stored if count == len(job.views) else job.blocks.pin(stored, count)
+
+
+def pick_nodes(inbox: Inbox, keys: np.ndarray) -> Rows:
+    """Those of the arriving nodes that have these keys. The block is never held whole."""
+    wanted, parts = pd.Index(keys).unique(), (record.rows for record in inbox.stream())
+    return join([take(part, wanted.get_indexer(part["key"]) >= 0) for part in parts])
 
 
 def is_query(key: np.ndarray, share: float) -> np.ndarray:
@@ -83,12 +90,13 @@ def _settle(
     inbox: Inbox, views: list[View], shares: list[float], change: Renumbering | None
 ) -> Output:
     """Merge the copies that came from different blocks, and sort the nodes by cell."""
-    (at, view), received = view_of(views, inbox.block), inbox.gather()
+    (at, view), received = view_of(views, inbox.block), inbox.gather(spare=DRIFT if change else 0)
     if change and "old nodes" in received:
         for old in received["old nodes"], received["old copies"]:
             old["key"] = change.keys(old["key"])
         received["old copies"]["shot"] = change.shots(received["old copies"]["shot"])
-    nodes = join([received.pop(kind) for kind in ("nodes", "old nodes") if kind in received])
+    parts = [received.pop(kind) for kind in ("old nodes", "nodes") if kind in received]
+    nodes = {name: reduce(stacked, [part.pop(name) for part in parts]) for name in ("key", "point")}
     key = nodes["key"]
     turns = np.argsort(key, kind="stable")
     leader = find_leaders(nodes["point"], view.cells.space, view.copy_radius, turns)

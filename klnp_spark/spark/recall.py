@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
-from klnp_spark.core.cells import Cells
 from klnp_spark.core.keys import cell_of, rows_of
-from klnp_spark.core.recall import first_probes, measure_recall, wider
+from klnp_spark.core.recall import Pairs, measure_recall, wider
 from klnp_spark.core.search import Search
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, as_nodes, view_of
+from klnp_spark.spark.nodes import pick_nodes
 from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.messages import Message, Rows
@@ -24,10 +24,6 @@ class Yardstick:
 
     queries: Rows
     truth: np.ndarray
-
-    def first_probes(self, cells: Cells, target: float) -> int:
-        nodes = as_nodes(self.queries)
-        return first_probes(cells, nodes.point, nodes.cell, cell_of(self.truth), target)
 
     def judge(self, found: Rows, probes: int, target: float) -> tuple[float, int]:
         """The recall of the lists `found`, and the probes needed: the same if it is enough."""
@@ -50,12 +46,37 @@ def make_yardsticks(
     return {at: Yardstick(queries[at], keys) for at, keys in truth}
 
 
+def first_probes(
+    job: Job, held: DataFrame, views: list[View], yardsticks: dict[int, Yardstick]
+) -> dict[int, int]:
+    """For each view, the fewest probes that find enough of its sample's true neighbours."""
+    pairs, wanted = {}, {}
+    for at, yardstick in yardsticks.items():
+        sample, truth = as_nodes(yardstick.queries), yardstick.truth
+        target = job.settings.graph.recall
+        pairs[at] = Pairs(views[at].cells, sample.point, sample.cell, cell_of(truth), target)
+        wanted[at] = truth[pairs[at].far]
+    if not wanted:
+        return {}
+    arguments = {"views": job.blocks.share(views), "wanted": wanted}
+    far = job.blocks.fetch(job.blocks.step(held, _pick, **arguments))
+    return {
+        at: pairs[at].probes(far[at]["point"][rows_of(far[at]["key"], keys)])
+        for at, keys in wanted.items()
+    }
+
+
+def _pick(inbox: Inbox, views: list[View], wanted: dict[int, np.ndarray]) -> Output:
+    if (at := view_of(views, inbox.block)[0]) in wanted:
+        yield Message(at, "far", pick_nodes(inbox, wanted[at]))
+
+
 def _search(
     inbox: Inbox, views: list[View], queries: dict[int, Rows], plans: dict[int, Plan]
 ) -> Output:
     at, view = view_of(views, inbox.block)
     if at in plans:
-        own = as_nodes(inbox.gather("nodes")["nodes"])
+        own = as_nodes(inbox.gather("nodes", spare=0.5)["nodes"])
         search = Search(view.cells, plans[at].k, own, as_nodes(queries[at]), plans[at].kernel)
         search.receive(None, mutual=False)
         found = search.found()

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from klnp_spark.core.arrays import spans
 from klnp_spark.core.keys import CELL_BITS, shot_of
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
@@ -17,23 +18,24 @@ class Renumbering(NamedTuple):
 
     def keys(self, old: np.ndarray) -> np.ndarray:
         """The same nodes' keys now, or −1 for a dropped shot. A key of −1 stays so."""
-        shot = shot_of(old)
-        if not shot.size:
-            return old
+        flat, new = old.reshape(-1), np.empty(old.size, np.int64)
         # A table over the numbers met is far quicker than a search for each, if they are dense.
-        if (span := int(shot.max()) + 2) <= shot.size:
-            shift = self._shift(np.arange(-1, span - 1))[shot + 1]
-        else:
-            shift = self._shift(shot)
-        return np.maximum(old + shift, -1)
+        span = int(shot_of(flat.max(initial=0))) + 1
+        table = np.r_[self._shift(np.arange(span)), 0] if span < old.size else None
+        for part in spans(old.size, 2**14):  # small enough to stay in the cache
+            shot = shot_of(flat[part])
+            shift = self._shift(shot) if table is None else table.take(shot)
+            np.maximum(flat[part] + shift, -1, out=new[part])
+        return new.reshape(old.shape)
 
     def shots(self, old: np.ndarray) -> np.ndarray:
         return shot_of(self.keys(old << CELL_BITS))
 
     def _shift(self, shot: np.ndarray) -> np.ndarray:
         rank = shot - np.searchsorted(self.dropped, shot)
+        dropped = shot - rank < np.searchsorted(self.dropped, shot, side="right")
         new = rank + np.searchsorted(self.added - np.arange(len(self.added)), rank, side="right")
-        return np.where(np.isin(shot, self.dropped), -(2**60), (new - shot) << CELL_BITS)
+        return np.where(dropped, -(2**60), (new - shot) << CELL_BITS)
 
 
 def edit_of(job: Job) -> dict[str, Any]:

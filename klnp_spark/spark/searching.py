@@ -75,7 +75,7 @@ def host(
     inbox: Inbox, views: list[View], plans: list[Plan], wave: dict[int, Rows] | None
 ) -> Output:
     """Search the block for guests from others, a batch at a time."""
-    (at, view), held = view_of(views, inbox.block), inbox.gather("nodes", "radius")
+    (at, view), held = view_of(views, inbox.block), inbox.gather("nodes", "radius", spare=0.6)
     if "nodes" not in held:
         return
     own = as_nodes(held["nodes"] | held["radius"])

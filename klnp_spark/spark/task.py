@@ -65,12 +65,12 @@ class Inbox:
             self._next = next(self._records, None)
             yield record
 
-    def gather(self, *kinds: str, turn: int | None = None) -> dict[str, Rows]:
+    def gather(self, *kinds: str, turn: int | None = None, spare: float = 0) -> dict[str, Rows]:
         """The same records, joined by kind. A kind with no records is left out."""
         by_kind = defaultdict(list)
         for record in self.stream(*kinds, turn=turn):
             by_kind[record.kind].append(record)
-        return {kind: unpack(by_kind.pop(kind)) for kind in list(by_kind)}
+        return {kind: unpack(by_kind.pop(kind), spare) for kind in list(by_kind)}
 
 
 def scatter(kind: str, blocks: np.ndarray, rows: Rows, turn: int = 0) -> Iterator[Message]:

@@ -14,12 +14,12 @@ from klnp_spark.spark import searching
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
-from klnp_spark.spark.nodes import hold_nodes
+from klnp_spark.spark.nodes import hold_nodes, pick_nodes
 from klnp_spark.spark.renumbering import Renumbering, read_renumbering
 from klnp_spark.spark.searching import Plan
 from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.files import Location
-from klnp_spark.store.messages import Message, Rows, join, take
+from klnp_spark.store.messages import Message, Rows, take
 
 _WIDER = 2  # a row's own visits must make up for the visits that older rows would have paid it
 
@@ -88,9 +88,9 @@ def _send_unsettled(
     if len(row):
         radius[row], unsettled[row] = held["distances"]["distance"][old, -1], False
     yield Message(inbox.block, "radius", {"key": key, "radius": radius})
-    wanted, parts = key[unsettled], (record.rows for record in inbox.stream())
-    guests = join([take(part, np.flatnonzero(np.isin(part["key"], wanted))) for part in parts])
-    guests |= {"row": rows_of(key, guests["key"]), "radius": np.full(len(wanted), np.inf)}
+    guests = pick_nodes(inbox, key[unsettled])
+    guests["row"] = rows_of(key, guests["key"])
+    guests["radius"] = radius[guests["row"]]
     everyone = np.arange(len(guests["key"]))
     visits = [(block, everyone) for block in view.blocks if len(everyone)]
     if plan.probes:

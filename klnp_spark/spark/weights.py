@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from klnp_spark.core.arrays import groups
+from klnp_spark.core.arrays import groups, stacked
 from klnp_spark.core.keys import cell_of, rows_of
 from klnp_spark.core.weights import Rule
 from klnp_spark.settings import Settings
@@ -128,15 +128,15 @@ def _solve(
     inbox: Inbox, views: list[View], rules: dict[str, Rule], change: Renumbering | None
 ) -> Output:
     view = view_of(views, inbox.block)[1]
-    held = inbox.gather("nodes", "neighbours", "changed", "weights")
+    held = inbox.gather("nodes", "neighbours", "changed", "weights", spare=1)
     if "nodes" not in held:
         return
     nodes, (row, neighbour, turns) = held.pop("nodes"), _to_solve(held, view, inbox.block)
     rule = rules[view.name]
     weight = np.zeros(neighbour.shape, np.float32)
     for turn, (rows, _) in enumerate(turns):
-        halo = inbox.gather("halo", turn=turn)
-        known = join([nodes, halo.pop("halo")]) if halo else nodes
+        halo = inbox.gather("halo", turn=turn).get("halo", {})
+        known = nodes | {name: stacked(nodes[name], halo.pop(name)) for name in list(halo)}
         local = rows_of(known["key"], neighbour[rows])
         # A row has fewer than k neighbours if approximate search met fewer.
         for degree, alike in groups((neighbour[rows, : rule.k] >= 0).sum(axis=1)):

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from klnp_spark.core.arrays import Room, front
+
 Rows = dict[str, Any]  # one- or two-dimensional NumPy arrays, or Arrow arrays of text or lists
 
 _INT = pa.int32()
@@ -100,8 +102,11 @@ def pack(rows: Rows) -> Iterator[pa.Buffer]:
         yield sink.getvalue()
 
 
-def unpack(records: Iterable[Record]) -> Rows:
-    """The rows of these records as new arrays, in an order that does not depend on arrival."""
+def unpack(records: Iterable[Record], spare: float = 0) -> Rows:
+    """The rows of these records as new arrays, in an order that does not depend on arrival.
+
+    A share `spare` of more rows can be stacked under them without a copy.
+    """
     ordered = sorted(records, key=lambda record: (record.origin, record.part))
     sizes = [r.data.size if isinstance(r.data, Deferred) else len(r.data) for r in ordered]
     left, count, arrays, others = sum(sizes), 0, dict[str, np.ndarray](), defaultdict(list)
@@ -117,12 +122,15 @@ def unpack(records: Iterable[Record]) -> Rows:
                 continue
             held = arrays.setdefault(name, array[:0].copy())
             if len(held) < stop or not np.can_cast(array.dtype, held.dtype):
-                arrays[name] = np.empty((room, *array.shape[1:]), np.result_type(held, array))
+                shape = int(room * (1 + spare)), *array.shape[1:]
+                arrays[name] = Room(shape, np.result_type(held, array))
                 arrays[name][:count] = held[:count]
             arrays[name][count:stop] = array
         count = stop
     names = batch.schema.names
-    return {n: pa.concat_arrays(others[n]) if n in others else arrays[n][:count] for n in names}
+    return {
+        n: pa.concat_arrays(others[n]) if n in others else front(arrays[n], count) for n in names
+    }
 
 
 def to_arrow(array: Any) -> pa.Array:

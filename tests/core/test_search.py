@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from samples import blobs
 from sklearn.datasets import load_digits
 
+from klnp_spark.core.arrays import Room, front, stacked
 from klnp_spark.core.cells import train_cells
 from klnp_spark.core.copies import find_leaders
-from klnp_spark.core.recall import measure_recall
+from klnp_spark.core.recall import Pairs, measure_recall
 from klnp_spark.core.search import Nodes, Search
 from klnp_spark.core.space import fit_space, moments, pool
 from klnp_spark.core.topk import Nearest
@@ -107,3 +108,33 @@ def test_scaling():
     pooled = pool([moments(points[:120]), moments(points[120:])])
     space = fit_space(pooled, "standard")
     assert space.embed(points).std(axis=0) / space.unit == pytest.approx([1, 1, 1, 1, 0])
+
+
+def test_the_chosen_probes_are_the_fewest_that_find_the_samples_neighbours():
+    points = load_digits().data
+    space = space_of(points)
+    cells = train_cells(points, space, 120)
+    order = np.argsort(cell := cells.assign(points), kind="stable")
+    points, cell = points[order], cell[order]
+    nodes = Nodes(np.arange(len(points)), cell, points, np.full(len(points), np.inf))
+    truth = reference.neighbours(points, 5)
+    pairs = Pairs(cells, points, cell, cell[truth], 0.99)
+    chosen = pairs.probes(points[truth[pairs.far]])
+
+    def margin(probes):
+        search = Search(cells, 5, nodes)
+        search.within(cells.probes(points, cell, probes))
+        recall, error = measure_recall(search.found().key.reshape(-1, 5), truth)
+        return recall - 1.5 * error
+
+    assert margin(chosen - 1) < 0.99 <= margin(chosen)
+
+
+def test_rows_are_stacked_in_place_only_where_there_is_room():
+    room = Room((5, 2), float)
+    first, second = front(room, 2), np.ones((3, 2))
+    first[:] = 7
+    for top, bottom in (first, second), (first[1:], second), (first, np.ones((4, 2))):
+        expected = np.vstack([top, bottom])
+        assert np.array_equal(both := stacked(top, bottom), expected)
+        assert np.shares_memory(both, room) == (top is first and bottom is second)

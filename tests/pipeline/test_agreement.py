@@ -81,7 +81,7 @@ def test_approximate_search_reports_its_recall_and_ignores_the_blocking(rank):
 
 
 def test_approximate_search_widens_until_it_meets_the_target(rank, monkeypatch):
-    monkeypatch.setattr("klnp_spark.spark.recall.first_probes", lambda *_: 1)
+    monkeypatch.setattr("klnp_spark.core.recall.Pairs.probes", lambda *_: 1)
     points, cluster = blobs(6000, 10)
     view = rank(points, hide(cluster, 300), graph__search="approximate").result["views"]["v"]
     assert view["probes"] > 4
