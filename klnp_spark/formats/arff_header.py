@@ -1,14 +1,13 @@
 """An ARFF file's attributes, and which of them Mulan's XML or MEKA's -C names as labels."""
 
 import re
-from collections import Counter
 from pathlib import PurePosixPath
 from typing import BinaryIO, NamedTuple
 from xml.etree import ElementTree
 
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.formats.cells import SPACES, decode
-from klnp_spark.formats.columns import excerpt, listing
+from klnp_spark.formats.columns import check_distinct, excerpt, listing
 from klnp_spark.formats.csv_header import BOM
 from klnp_spark.formats.files import File, reading
 from klnp_spark.formats.lines import chunks, without
@@ -65,9 +64,7 @@ def read_header(stream: BinaryIO, file: File) -> ArffHeader:
     names = [attribute.name for attribute in attributes]
     if not names:
         raise InputError(f"{file}: there is no @attribute. Declare each column above @data.")
-    name, times = Counter(names).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{file}: {times} attributes are named {name!r}. Rename some.")
+    check_distinct(names, str(file))
     labels = _mulan_labels(file, names) or _meka_labels(relation, names, file)
     return ArffHeader(tuple(attributes), tuple(labels))
 

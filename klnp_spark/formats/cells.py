@@ -14,6 +14,7 @@ from klnp_spark.errors import InputError
 
 SPACES = " \t\r\n\u00a0"
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+SHEET_ERROR = r"(?i:#n/a|#[a-z/0]+[!?])"  # what a failed formula shows
 _EXPOSED_START = f"'*[-=+@{SPACES}]"
 _EXPOSED_END = f"[{SPACES}]'*"
 

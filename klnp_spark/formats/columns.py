@@ -1,7 +1,8 @@
 """What feature and label tables share: finding a column, and reading ids as text."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,10 +27,10 @@ def names_ids(name: str) -> bool:
     return re.search(r"(?i:(^|[-_ .])ids?)$|[a-z]I[dD]s?$", name.strip()) is not None
 
 
-def listing(names: Sequence[str], most: int = 8) -> str:
+def listing(names: Sequence[str], most: int = 8, show: Callable[[str], str] = repr) -> str:
     """Names for a message, cut short when there are many."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    return ", ".join(map(show, names[:most])) + more
 
 
 def excerpt(text: str, most: int = 60) -> str:
@@ -39,7 +40,8 @@ def excerpt(text: str, most: int = 60) -> str:
 
 def find_column(names: Sequence[str], wanted: str, source: str) -> str | None:
     """The column called `wanted` in any letter case, as the table spells it."""
-    found = [name for name in names if plain_name(name) == plain_name(wanted)]
+    plain = plain_name(wanted)
+    found = [name for name in names if plain_name(name) == plain]
     if len(found) > 1:
         raise InputError(
             f"{source}: there is more than one {wanted!r} column: {listing(found)}. Keep one."
@@ -112,3 +114,24 @@ def read_ids(column: pa.Array, source: str) -> pa.Array:
             place = f"the row before id {ids[1].as_py()!r}"
         raise InputError(f"{source}: {place} has no id. Give it one, or delete the row.")
     return ids
+
+
+def read_concepts(column: pa.Array, ids: pa.Array, source: str) -> pa.Array:
+    concepts = as_text(column, "concept", source)
+    if (row := first_missing(concepts)) is not None:
+        raise InputError(
+            f"{source}: id {ids[row].as_py()!r} has no concept. Name one, or delete the row."
+        )
+    return concepts
+
+
+def name_pair(table: pa.Table, row: int) -> str:
+    return f"id {table['id'][row].as_py()!r} and concept {table['concept'][row].as_py()!r}"
+
+
+def check_distinct(names: Iterable[str], source: str) -> None:
+    for name, times in Counter(names).most_common(1):
+        if times > 1:
+            raise InputError(
+                f"{source}: {times} columns are named {name!r}. Rename or delete some."
+            )

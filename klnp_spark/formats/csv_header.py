@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import islice, pairwise, product
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats.cells import NUMBER, SPACES, decode, unguard
-from klnp_spark.formats.columns import excerpt, plain_name
+from klnp_spark.formats.columns import check_distinct, excerpt, plain_name
 
 BOM = "\ufeff"
 HEAD_BYTES = 4 << 20
@@ -118,9 +117,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _checked(header: CsvHeader, title: list[str], source: str) -> CsvHeader:
-    name, times = Counter(header.named).most_common(1)[0]
-    if times > 1:
-        raise InputError(f"{source}: {times} columns are named {name!r}. Rename or delete some.")
+    check_distinct(header.named, source)
     # Sorting a sheet together with its header leaves data above it, which is no title.
     for number, line in enumerate(title, 1):
         if _filled(split_line(line, header.separator)) == len(header.named):

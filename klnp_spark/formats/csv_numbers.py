@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import SPACES, trim
+from klnp_spark.formats.cells import SHEET_ERROR, SPACES, trim
 from klnp_spark.formats.columns import excerpt, first_true
 
 VECTOR = pa.list_(pa.float64())
@@ -20,7 +20,7 @@ _LIKE_VECTOR = (
     rf"(?i)^(?:\w*[\[({{]+\s*(?:{_LOOSE}(?:[\s,;\])}}]|$)|np\.)|\[\s*\]$"
     rf"|{_LOOSE}(?:[\s,;|]+{_LOOSE})+$)"
 )
-_LIKE_MISSING = r"(?i)^(?:|-|\?|na|n/a|null|none|#.*[!?]|#n/a)$"
+_LIKE_MISSING = rf"(?i)^(?:|-|\?|na|n/a|null|none|{SHEET_ERROR})$"
 
 Refusal = Callable[[int, str], InputError]  # from a row and a cause, the error to raise
 

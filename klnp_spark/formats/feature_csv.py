@@ -1,5 +1,6 @@
 """Feature tables in CSV. The driver reads the layout once; executors parse any lines with it."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import trim, unguard
+from klnp_spark.formats.cells import NUMBER, trim, unguard
 from klnp_spark.formats.columns import excerpt, id_column, one_chunk
-from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, whole_lines
+from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, split_line, whole_lines
 from klnp_spark.formats.csv_numbers import (
     VECTOR,
     column_type,
@@ -29,7 +30,6 @@ class CsvLayout:
     """How to read one CSV file. Columns that cannot be features are strings in `schema`."""
 
     schema: pa.Schema
-    sample: pa.Table
     header: CsvHeader
     decimal: str
 
@@ -47,9 +47,10 @@ class CsvLayout:
 
     def only(self, names: Collection[str]) -> "CsvLayout":
         """A layout that leaves all other columns as text, whatever their cells hold."""
-        kept = set(names)
-        schema = pa.schema(f if f.name in kept else f.with_type(pa.string()) for f in self.schema)
-        return replace(self, schema=schema, sample=schema.empty_table())
+        schema = self.schema
+        for name in set(schema.names).difference(names):
+            schema = schema.set(schema.get_field_index(name), pa.field(name, pa.string()))
+        return replace(self, schema=schema)
 
     def parse(self, lines: pa.Array, source: str) -> pa.Table:
         body = joined(self.rows(lines))
@@ -69,21 +70,19 @@ class CsvLayout:
             place = f"the row {excerpt(start)}" if ids is None else f"id {ids[row].as_py()!r}"
             return InputError(f"{source}: in column {name!r}, {place} has {cause}.")
 
-        columns = []
-        for field, chunks in zip(self.schema, rows.columns, strict=True):
-            cells = one_chunk(chunks)
-            if field.type == pa.string():
-                cells = ids if field.name == id_name else unguard(cells)
-            elif field.type == VECTOR:
-                cells = to_vectors(cells, partial(refuse, field.name))
-            elif cells.type != field.type:
-                cells = to_numbers(cells, self.decimal, partial(refuse, field.name))
-            columns.append(cells)
+        columns, kinds = rows.columns, zip(self.schema.types, rows.schema.types, strict=True)
+        for at, (name, (wanted, found)) in enumerate(zip(self.schema.names, kinds, strict=True)):
+            if wanted == pa.string():
+                columns[at] = ids if name == id_name else unguard(columns[at].cast(wanted))
+            elif wanted == VECTOR:
+                columns[at] = to_vectors(one_chunk(columns[at]), partial(refuse, name))
+            elif found != wanted:
+                columns[at] = to_numbers(columns[at], self.decimal, partial(refuse, name))
         return pa.table(columns, schema=self.schema)
 
 
-def csv_layout(head: bytes, source: str, complete: bool) -> CsvLayout:
-    """The layout that a file's first bytes show. `complete` says that they are the whole file."""
+def csv_layout(head: bytes, source: str, complete: bool) -> tuple[pa.Table, CsvLayout]:
+    """The rows and layout that a file's first bytes show. With `complete`, they are all of it."""
     lines = head if complete else whole_lines(head)
     too_long = InputError(
         f"{source}: no whole row fits in the first {len(head):,} bytes. Save the table as Parquet."
@@ -91,24 +90,32 @@ def csv_layout(head: bytes, source: str, complete: bool) -> CsvLayout:
     if not lines and not complete:
         raise too_long
     header = find_header(lines, source)
-    rows = read_rows(lines[header.size :], header, source, line_breaks=False)
+    body = lines[header.size :]
+    rows = read_rows(body, header, source, line_breaks=False, numbers=_likely(body, header))
     if rows.num_rows == 0 and not complete:
         raise too_long
 
-    cells = {name: trim(one_chunk(rows[name])) for name in header.named if may_be_feature(name)}
+    types = {field.name: field.type for field in rows.schema if may_be_feature(field.name)}
+    cells = {name: trim(one_chunk(rows[name])) for name in types if types[name] == pa.string()}
     # A column that is empty so far may yet hold numbers, unless this is all of it.
     undecided = pa.string() if complete and rows.num_rows else pa.float64()
-    types = {
-        name: pa.string() if are_label_words(column) else column_type(column, undecided)
-        for name, column in cells.items()
-    }
+    for name, column in cells.items():
+        types[name] = pa.string() if are_label_words(column) else column_type(column, undecided)
     if VECTOR in types.values():
         # Scalars beside vectors are ignored, so a bad cell among them must not stop the run.
         types = {name: kind for name, kind in types.items() if kind == VECTOR}
     schema = pa.schema([(name, types.get(name, pa.string())) for name in header.named])
-    numeric = [cells[name] for name, kind in types.items() if kind == pa.float64()]
+    numeric = [column for name, column in cells.items() if types.get(name) == pa.float64()]
     decimal = decimal_mark(numeric, header.separator, source)
-    layout = CsvLayout(schema, rows, header, decimal)
-    # take, unlike slice, lets go of the other rows, which would travel with every pickled task.
-    first = rows.take(pa.array(range(min(SAMPLE_ROWS, rows.num_rows)), pa.int32()))
-    return replace(layout, sample=layout._convert(first, source))
+    layout = CsvLayout(schema, header, decimal)
+    return layout._convert(rows[:SAMPLE_ROWS], source), layout
+
+
+def _likely(body: bytes, header: CsvHeader) -> set[str]:
+    """The columns that start with a number. Having Arrow confirm them is quicker than patterns."""
+    if header.separator == ";":  # where a point may group thousands
+        return set()
+    first = re.split(rb"[\r\n]", body.lstrip(b"\r\n"), maxsplit=1)[0].decode()
+    cells = zip(header.names, split_line(first, header.separator), strict=False)
+    is_number = re.compile(NUMBER).fullmatch
+    return {name for name, cell in cells if is_number(cell) and may_be_feature(name)}

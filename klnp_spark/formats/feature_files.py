@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -165,6 +165,5 @@ def _text_layout(kind: Kind, text: BinaryIO, size: int, file: File) -> tuple[pa.
         rows = first_rows(text, JsonLayout.rows)
         layout = json_layout(rows, source)
     else:
-        found = csv_layout(read_start(text, HEAD_BYTES), source, size <= HEAD_BYTES)
-        return found.sample, replace(found, sample=found.schema.empty_table())
+        return csv_layout(read_start(text, HEAD_BYTES), source, size <= HEAD_BYTES)
     return layout.parse(rows[:KEY_ROWS], source), layout

@@ -1,9 +1,9 @@
 """Feature tables: which columns are views, and their values as checked matrices."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import (
+    check_distinct,
     first_true,
     id_column,
     is_index,
@@ -47,6 +48,7 @@ class FeatureColumns:
         return [self.id, *(name for names in self.views.values() for name in names)]
 
 
+@lru_cache(maxsize=MAX_DIMENSIONS)  # every part of a folder has the same names
 def may_be_feature(name: str) -> bool:
     label = plain_name(name) in (*TAG_COLUMNS, "concept") or _LABEL_NAME.search(name.strip())
     return not (label or names_ids(name) or is_index(name))
@@ -85,12 +87,10 @@ def feature_columns(
             f"{source}: there are no features among the columns {listing(schema.names)}. "
             "Add a column of number lists for each view, or one column for each number."
         )
-    times = Counter(schema.names)
-    if repeated := [name for name in used if times[name] > 1]:
-        raise InputError(f"{source}: several columns are named {repeated[0]!r}. Rename them.")
+    taken = {id_name, *used}
+    check_distinct((name for name in schema.names if name in taken), source)
     found: dict[str, tuple[str, ...]] = {name: (name,) for name in lists}
     found = found or {SCALAR_VIEW: tuple(used)}
-    taken = {id_name, *used}
     return FeatureColumns(id_name, found, tuple(n for n in schema.names if n not in taken))
 
 
@@ -176,9 +176,7 @@ class _View:
             row = int(wrong.argmax())
             fault = f"a vector of length {lengths[row]} in view {self.name!r}, not {width}"
             raise self._error(row, fault, "Give every shot the same number of values")
-        if width > MAX_DIMENSIONS:
-            fault = f"{width:,} values in view {self.name!r}, over the limit of {MAX_DIMENSIONS:,}"
-            raise self._error(0, fault, "Reduce the view's dimensions")
+        check_width(width, f"{self.source}, view {self.name!r}")
         return width
 
     def _place(self, at: int) -> str:

@@ -11,14 +11,15 @@ from klnp_spark.errors import InputError
 from klnp_spark.formats.cells import SPACES
 from klnp_spark.formats.columns import (
     as_text,
+    check_distinct,
     find_column,
-    first_missing,
     is_index,
     is_list,
     listing,
     names_ids,
     one_chunk,
     plain_name,
+    read_concepts,
 )
 from klnp_spark.formats.features import TAG_COLUMNS, TAG_LISTS
 from klnp_spark.formats.label_values import (
@@ -41,8 +42,7 @@ class Part(NamedTuple):
 def read_form(ids: pa.Array, table: pa.Table, declared: tuple[str, ...], source: str) -> Part:
     """`table` has the columns beside the ids."""
     names = [name for name in table.column_names if not is_index(name)]
-    if len(set(names)) < len(names):
-        raise InputError(f"{source}: several columns have one name. Rename or delete some.")
+    check_distinct(names, source)
     if declared:
         return Part(_wide(ids, {name: table[name] for name in declared}, source))
     if concept := find_column(names, "concept", source):
@@ -105,11 +105,7 @@ def _long(ids: pa.Array, table: pa.Table, concept: str, source: str) -> Part:
     label = find_column(table.column_names, "label", source)
     if is_list(table[concept].type) and not label:
         return _tag_column(ids, one_chunk(table[concept]), concept, source)
-    concepts = as_text(one_chunk(table[concept]), "concept", source)
-    if (row := first_missing(concepts)) is not None:
-        raise InputError(
-            f"{source}: id {ids[row].as_py()!r} has no concept. Name one, or delete the row."
-        )
+    concepts = read_concepts(one_chunk(table[concept]), ids, source)
     if label:
         pairs = pa.table({"id": ids, "concept": concepts})
         return Part(_rows(ids, concepts, label_codes(one_chunk(table[label]), pairs, source)))

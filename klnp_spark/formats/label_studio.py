@@ -11,11 +11,10 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.columns import one_chunk
+from klnp_spark.formats.columns import listing, one_chunk
 from klnp_spark.formats.label_values import label_codes
 from klnp_spark.labels import UNKNOWN
 
-_CONFLICTS_LISTED = 100
 _CONFIG = """<View>
   <Header value="$concept"/>
   {}
@@ -98,9 +97,7 @@ def read_annotations(table: pa.Table, source: str) -> tuple[pa.Table, list[str]]
         row["label"] = low if low == high else None
         if low != high:
             conflicts.append(f"{row['id']!r} for {row['concept']!r}")
-    more = len(conflicts) - _CONFLICTS_LISTED
-    notice = (
-        f"{source}: these were annotated both yes and no, and stay unknown: "
-        f"{', '.join(conflicts[:_CONFLICTS_LISTED])}{f' and {more:,} more' if more > 0 else ''}."
-    )
-    return pa.Table.from_pylist(rows), [notice] if conflicts else []
+    notice = f"{source}: these were annotated both yes and no, and stay unknown: "
+    return pa.Table.from_pylist(rows), [
+        f"{notice}{listing(conflicts, 100, str)}."
+    ] if conflicts else []

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.cells import NUMBER
-from klnp_spark.formats.columns import excerpt, is_text, plain_name
+from klnp_spark.formats.cells import NUMBER, SHEET_ERROR
+from klnp_spark.formats.columns import excerpt, is_text, name_pair, plain_name
 from klnp_spark.labels import UNKNOWN
 
 MinusOne = Literal["no", "unknown"]
@@ -38,7 +38,7 @@ def label_codes(column: pa.Array, pairs: pa.Table, source: str) -> np.ndarray:
         if code is None:
             row = int((positions == at).argmax())
             raise InputError(
-                f"{source}: the label for {_pair(pairs, row)} is {excerpt(str(value.as_py()))}. "
+                f"{source}: the label for {name_pair(pairs, row)} is {excerpt(str(value))}. "
                 "Use 1 or 0, true or false, yes or no, or leave it empty for unknown."
             )
         codes[at] = code
@@ -62,8 +62,8 @@ def settle_minus_one(
         )
     if minus_one is None and (zero := codes == 0).any():
         raise InputError(
-            f"{source}: the label -1 for {_pair(table, int(minus.argmax()))} is ambiguous, "
-            f"because the label for {_pair(table, int(zero.argmax()))} is 0 or no: -1 could "
+            f"{source}: the label -1 for {name_pair(table, int(minus.argmax()))} is ambiguous, "
+            f"because the label for {name_pair(table, int(zero.argmax()))} is 0 or no: -1 could "
             f"mean no or unknown. {choose}"
         )
     meant = np.int8(UNKNOWN if minus_one == "unknown" or tags else 0)
@@ -83,7 +83,7 @@ def holds_labels(column: pa.Array, strict: bool = False) -> bool:
         return False
     counts = np.bincount(encoded.indices.to_numpy(), minlength=len(encoded.dictionary))
     words = list(map(_spelling, encoded.dictionary))
-    filled = np.array([_SPELLINGS.get(word) != UNKNOWN for word in words], bool)
+    filled = np.array(list(map(_is_filled, words)), bool)
     verdict = np.array([_is_verdict(word) for word in words], bool) & filled
     if strict:
         return bool(verdict.any() and (verdict == filled).all())
@@ -96,10 +96,15 @@ def holds_labels(column: pa.Array, strict: bool = False) -> bool:
 
 def are_label_words(cells: pa.Array) -> bool:
     """Whether text cells all spell labels, and not all as numbers: 1, 0 and ? are no feature."""
-    if len(distinct := pc.unique(cells)) > 32:
+    distinct = pc.unique(cells)
+    if not all(_spelling(cell) in _SPELLINGS for cell in distinct):
         return False
-    words = set(map(_spelling, distinct))
-    return words <= _SPELLINGS.keys() and not words <= {"", "1", "0", "-1", "nan"}
+    return not all(re.fullmatch(f"|nan|{NUMBER}", _spelling(cell)) for cell in distinct)
+
+
+def _is_filled(word: str) -> bool:
+    """However many of its formulas have failed, a column of labels is known by the rest."""
+    return _SPELLINGS.get(word) != UNKNOWN and not re.fullmatch(SHEET_ERROR, word)
 
 
 def _is_verdict(word: str) -> bool:
@@ -110,7 +115,7 @@ def looks_like_labels(column: pa.Array) -> bool:
     """Whether at least half of the filled cells among the first thousand are verdicts."""
     if pa.types.is_nested(column.type):
         return False
-    words = [word for word in map(_spelling, column[:1000]) if _SPELLINGS.get(word) != UNKNOWN]
+    words = [word for word in map(_spelling, column[:1000]) if _is_filled(word)]
     verdicts = sum(map(_is_verdict, words))
     return 0 < len(words) <= 2 * verdicts
 
@@ -129,7 +134,3 @@ def _encode(column: pa.Array) -> pa.DictionaryArray:
 def _spelling(value: pa.Scalar) -> str:
     word = plain_name(str(value.as_py())).replace("−", "-") if value.is_valid else ""
     return re.sub(r"(?<=\d)([.,]0*)?(e[-+]?0+)?$", "", word)  # 1.0, 1,0 and 1.0e+00 are 1
-
-
-def _pair(table: pa.Table, row: int) -> str:
-    return f"id {table['id'][row].as_py()!r} and concept {table['concept'][row].as_py()!r}"

@@ -1,17 +1,18 @@
 """Labels from a table file of any format and form, or from a folder's parts."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats import any_table
-from klnp_spark.formats.any_table import Loaded, check_size, read_table
+from klnp_spark.formats.any_table import Loaded, check_size, read_table, with_partitions
+from klnp_spark.formats.cells import SHEET_ERROR
 from klnp_spark.formats.columns import (
     find_column,
     id_column,
@@ -22,7 +23,6 @@ from klnp_spark.formats.columns import (
     require_column,
 )
 from klnp_spark.formats.feature_files import look_over
-from klnp_spark.formats.features import TAG_COLUMNS
 from klnp_spark.formats.files import File, is_table
 from klnp_spark.formats.label_forms import Part, read_form
 from klnp_spark.formats.label_studio import is_annotations, read_annotations
@@ -50,38 +50,16 @@ def load_labels(
     `numbering` gives the archive's row numbers, and is called only for a table with no ids.
     Without it, such rows count from 0. For `footage`, a source and a time can stand for an id.
     """
-    files = location.files()
-    tables = [file for file in files if is_table(file)] or files
-    return _read(tables, str(location), minus_one, numbering, footage)
-
-
-def check_not_features(concepts: Collection[str], views: Mapping[str, Any], source: str) -> None:
-    """Refuses labels that an archive with these views has taken in as features."""
-    columns = {plain_name(name) for view in views.values() for name in view.get("columns", ())}
-    if leaked := [concept for concept in concepts if plain_name(concept) in columns - set(views)]:
-        raise InputError(
-            f"{source}: the concepts {listing(leaked)} are among the archive's feature columns, "
-            "so the scores would mean nothing. Make a new archive, with --input and --labels in "
-            "one command."
-        )
-
-
-def _read(
-    files: Sequence[File],
-    source: str,
-    minus_one: MinusOne | None,
-    numbering: Callable[[], Numbering] | None,
-    footage: bool,
-) -> LabelTable:
+    source, files = str(location), location.files()
     keys = ("id", *SOURCE) if footage else ("id",)
     parts: dict[str, Part] = {}
     notices: list[str] = []
     room, numbered = any_table.MAX_ROWS, 0
-    for file in files:
+    for file in list(filter(is_table, files)) or files:
         name, loaded = str(file), read_table(file, keys, room)
         if not loaded.table.num_rows:
             continue
-        table = _with_partitions(loaded.table, name.removeprefix(source))
+        table = with_partitions(loaded.table, name.removeprefix(source))
         if is_annotations(table):
             table, conflicts = read_annotations(table, name)
             notices += conflicts
@@ -113,7 +91,7 @@ def _read(
     rows = pa.concat_tables(part.rows for part in parts.values())
     rows, assumed = settle_minus_one(rows, minus_one, tags, source)
     labels = LabelTable.from_long(rows, source)
-    _check_look_alikes(labels.concepts, source)
+    _check_concepts(labels.concepts, source)
     if footage and not tags:
         check_no_contradictions(labels, source)
     if tags:
@@ -128,15 +106,15 @@ def _read(
     return replace(labels, notices=(*notices, *assumed))
 
 
-def _with_partitions(table: pa.Table, path: str) -> pa.Table:
-    """Spark's partitionBy moves a column into the folders' names, as in `concept=sky/`."""
-    for folder in path.split("/")[:-1]:
-        name, named, value = map(unquote, folder.partition("="))
-        wanted = named and plain_name(name) in ("id", "concept", *TAG_COLUMNS)
-        if wanted and not find_column(table.column_names, name, path):
-            cell = pa.scalar(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pa.string())
-            table = table.append_column(name, pa.repeat(cell, len(table)))
-    return table
+def check_not_features(concepts: Collection[str], views: Mapping[str, Any], source: str) -> None:
+    """Refuses labels that an archive with these views has taken in as features."""
+    columns = {plain_name(name) for view in views.values() for name in view.get("columns", ())}
+    if leaked := [concept for concept in concepts if plain_name(concept) in columns - set(views)]:
+        raise InputError(
+            f"{source}: the concepts {listing(leaked)} are among the archive's feature columns, "
+            "so the scores would mean nothing. Make a new archive, with --input and --labels in "
+            "one command."
+        )
 
 
 def _check_rows_are_shots(table: pa.Table, source: str) -> None:
@@ -150,9 +128,11 @@ def _first(file: File, loaded: Loaded, numbering: Numbering) -> int:
     return first_number(numbering, key, len(loaded.table), str(file))
 
 
-def _check_look_alikes(concepts: Sequence[str], source: str) -> None:
+def _check_concepts(concepts: Sequence[str], source: str) -> None:
     seen: dict[str, str] = {}
     for concept in concepts:
+        if re.fullmatch(SHEET_ERROR, concept):
+            raise InputError(f"{source}: the concept {concept!r} is a formula's error. Correct it.")
         look = unicodedata.normalize("NFKC", concept).casefold().strip()
         if (other := seen.setdefault(look, concept)) != concept:
             case = other.casefold() == concept.casefold()

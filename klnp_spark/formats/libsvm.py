@@ -7,8 +7,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from klnp_spark.errors import InputError
-from klnp_spark.formats.features import MAX_DIMENSIONS, SCALAR_VIEW
+from klnp_spark.formats.features import SCALAR_VIEW, check_width
 from klnp_spark.formats.lines import chunks, parse_or_blame, without
 from klnp_spark.formats.vectors import as_lists
 
@@ -37,11 +36,7 @@ class LibsvmLayout:
                 low, high = min(low, int(first[1])), max(high, int(last) if last.isdigit() else 0)
             elif sizes := re.match(_SIZES.encode(), line):
                 low, high = 0, max(high, int(sizes[2]) - 1)
-        if high - low >= MAX_DIMENSIONS:
-            raise InputError(
-                f"{source}: the feature index {high:,} is over the limit of {MAX_DIMENSIONS:,} "
-                "dimensions. Reduce the dimensions."
-            )
+        check_width(high + 1 - low, source)
         return LibsvmLayout(low, high)
 
     def parse(self, lines: pa.Array, source: str) -> pa.Table:

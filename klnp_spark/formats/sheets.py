@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection
+from functools import partial
 from typing import Any, BinaryIO
 
 from klnp_spark.errors import InputError
@@ -16,7 +17,8 @@ def sheet_as_csv(stream: BinaryIO, source: str, keys: Collection[str] = ("id",))
 
     try:
         book = CalamineWorkbook.from_filelike(stream)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        sheet = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = {name: sheet(name).to_python(preserve_errors=True) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(
             f"{source}: this is no spreadsheet, or it is damaged or has a password ({error}). "
@@ -42,4 +44,4 @@ def _text(cell: Any) -> str:
     # A sheet stores every number as a float, and shows 7.0 as 7.
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
         return str(int(cell))
-    return " ".join(str(cell).splitlines())
+    return " ".join(str(getattr(cell, "value", cell)).splitlines())  # an error's is such as #N/A

@@ -5,12 +5,12 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.any_table import read_table
+from klnp_spark.formats.any_table import read_stream
 from klnp_spark.formats.columns import excerpt, listing
 from klnp_spark.formats.files import File, reading
 from klnp_spark.formats.label_times import (
@@ -30,25 +30,6 @@ class Listed(NamedTuple):
     name: str  # a source, or else the name of the list's own file, less its endings
     by_stem: bool
     shots: str  # the arguments of a ShotList, as JSON
-
-
-class _Copy(NamedTuple):
-    """A File in memory."""
-
-    name: str
-    data: bytes
-
-    def __str__(self) -> str:
-        return self.name
-
-    def open(self) -> BinaryIO:
-        return io.BytesIO(self.data)
-
-    def files(self) -> list[File]:
-        return [self]
-
-    def siblings(self, suffix: str) -> list[File]:
-        return []
 
 
 def read_shot_lists(location: File) -> list[Listed]:
@@ -105,7 +86,7 @@ def _table(file: File) -> pa.Table:
     with reading(file), file.open() as stream:
         # The line of cuts can be as wide as the header, and would then be taken for a row.
         data = re.sub(rb"\A\W*Timecode List:[^\r\n]*", b"", stream.read())
-    return read_table(_Copy(str(file), data), _KEYS).table
+        return read_stream(io.BytesIO(data), str(file), _KEYS).table
 
 
 def _frame(cell: Any, where: str) -> int | None:

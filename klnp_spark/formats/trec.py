@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats.columns import excerpt
+from klnp_spark.formats.cells import NUMBER
+from klnp_spark.formats.columns import excerpt, plain_name
 from klnp_spark.formats.csv_numbers import to_numbers
 
-RUN_TAG = "klnp"
+SNIFF_BYTES = 1 << 16
 _BLOCK_BYTES = 1 << 20  # small enough that a block's passes stay in the processor's cache
 _QRELS = ("concept", "0", "id", "relevance")
 _RUN = ("concept", "Q0", "id", "rank", "score", "tag")
@@ -68,16 +69,23 @@ def qrels_lines(labels: pa.RecordBatch) -> pa.Buffer:
 
 def run_lines(ranking: pa.RecordBatch) -> pa.Buffer:
     concepts, ids = _escape(ranking["concept"]), _escape(ranking["id"])
-    return _lines(concepts, "Q0", ids, ranking["rank"], ranking["score"], RUN_TAG)
+    return _lines(concepts, "Q0", ids, ranking["rank"], ranking["score"], "klnp")
 
 
 def _mostly(pattern: bytes, head: bytes) -> bool:
-    lines = [line.strip() for line in head[: 1 << 16].removeprefix(codecs.BOM_UTF8).splitlines()]
+    lines = [line.strip() for line in head.removeprefix(codecs.BOM_UTF8).splitlines()]
     lines = [line for line in lines if line and not line.startswith(b"#")][:200]
-    others = [line for line in lines if not re.fullmatch(pattern, line)]
-    # The rows of a table can look the same, but they have a header.
-    header = any({b"id", b"concept"} <= set(re.split(rb"\W+", line.lower())) for line in others)
-    return not header and len(lines) >= max(1, 2 * len(others))
+    matches = sum(re.fullmatch(pattern, line) is not None for line in lines)
+    return 0 < len(lines) <= 2 * matches and not any(map(_is_header, lines))
+
+
+def _is_header(line: bytes) -> bool:
+    """The rows of a table can look like a TREC file's, but they have names above them."""
+    text = line.decode(errors="replace").replace('"', "")
+    names = text.count("\t") >= 3 and not any(
+        re.fullmatch(NUMBER, cell) for cell in text.split("\t")
+    )
+    return names or "id" in map(plain_name, re.split(r"[\t,;|]", text))
 
 
 def _rows(

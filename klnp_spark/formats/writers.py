@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -46,101 +47,61 @@ def write_table(
             "'ranking' as run, 'labels' as qrels, and any table as parquet, csv or tsv."
         )
     rows = 0
-    with _replacing(out) as temporary:
-        with _writing(out):
-            writer = _writer(temporary, schema, chosen)
-        try:
-            # The loop is outside `_writing`: an OSError from the producer is no fault of this file.
-            for batch in batches:
-                with _writing(out):
-                    writer.write_batch(batch.select(schema.names).cast(schema))
-                rows += batch.num_rows
-        except BaseException:
-            with suppress(OSError):
-                writer.close()
-            raise
-        with _writing(out):
-            writer.close()
+    with _replacing(out) as file, _writer(file, schema, chosen) as write:
+        for batch in batches:
+            write(batch.select(schema.names).cast(schema))
+            rows += batch.num_rows
     return rows
 
 
 def write_bytes(data: bytes, out: Path) -> None:
-    with _replacing(out) as temporary, _writing(out):
-        temporary.write_bytes(data)
+    with _replacing(out) as file:
+        file.write(data)
 
 
 @contextmanager
-def _replacing(out: Path) -> Iterator[Path]:
-    """A temporary name for the file, which becomes `out` unless there is an error."""
-    with _writing(out):
-        target = Path(os.path.realpath(out))  # write through a link, and leave it a link
+def _replacing(out: Path) -> Iterator[BinaryIO]:
+    """A temporary file, which becomes `out` unless there is an error."""
+    target = Path(os.path.realpath(out))  # write through a link, and leave it a link
+    temporary = target.parent / f".klnp-{uuid.uuid4().hex}.tmp"
+    try:
         if out.exists() and not out.is_file():
             raise InputError(f"{out}: this is a folder or a device. Give the name of a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".klnp-{uuid.uuid4().hex}.tmp")
-    try:
-        yield temporary
-        with _writing(out):
-            temporary.replace(target)
+        with temporary.open("wb") as file:
+            yield file
+        temporary.replace(target)
+    except ConnectionError:
+        raise  # from Spark, which makes the rows
+    except OSError as error:
+        raise InputError(
+            f"{out}: the file cannot be written ({error.strerror or error}). "
+            "Check the path, its permissions and the free space."
+        ) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
 
 
 @contextmanager
-def _writing(out: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise InputError(
-            f"{out}: the file cannot be written ({cause}). "
-            "Check the path, its permissions and the free space."
-        ) from error
-
-
 def _writer(
-    path: Path, schema: pa.Schema, format: str
-) -> "pq.ParquetWriter | _LineWriter | _TextWriter":
+    file: BinaryIO, schema: pa.Schema, format: str
+) -> Iterator[Callable[[pa.RecordBatch], object]]:
     if format == "parquet":
-        return pq.ParquetWriter(path, schema)
-    if format in _TREC:
-        return _LineWriter(path, _TREC[format][2])
-    return _TextWriter(path, schema, "," if format == "csv" else "\t")
+        with pq.ParquetWriter(file, schema) as parquet:
+            yield parquet.write_batch
+    elif format in _TREC:
+        yield lambda batch: file.writelines(map(_TREC[format][2], _text_sized(batch)))
+    else:
+        empty = _as_text(pa.RecordBatch.from_pylist([], schema))
+        options = arrow_csv.WriteOptions(delimiter="," if format == "csv" else "\t")
+        with arrow_csv.CSVWriter(file, empty.schema, write_options=options) as text:
+            yield lambda batch: [text.write_batch(_as_text(part)) for part in _text_sized(batch)]
 
 
-class _LineWriter:
-    def __init__(self, path: Path, lines: Callable[[pa.RecordBatch], pa.Buffer]) -> None:
-        self._file, self._lines = pa.OSFile(str(path), "wb"), lines
-
-    def write_batch(self, batch: pa.RecordBatch) -> None:
-        for part in _text_sized(batch):
-            self._file.write(self._lines(part))
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class _TextWriter:
-    def __init__(self, path: Path, schema: pa.Schema, separator: str) -> None:
-        self._names = guard(pa.array(schema.names, pa.string())).to_pylist()
-        cells = self._cells(pa.RecordBatch.from_pylist([], schema))
-        options = arrow_csv.WriteOptions(delimiter=separator)
-        self._file = pa.OSFile(str(path), "wb")
-        self._writer = arrow_csv.CSVWriter(self._file, cells.schema, write_options=options)
-
-    def write_batch(self, batch: pa.RecordBatch) -> None:
-        for part in _text_sized(batch):
-            self._writer.write_batch(self._cells(part))
-
-    def close(self) -> None:
-        try:
-            self._writer.close()
-        finally:
-            self._file.close()
-
-    def _cells(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch([_as_cells(column) for column in batch.columns], self._names)
+def _as_text(batch: pa.RecordBatch) -> pa.RecordBatch:
+    names = guard(pa.array(batch.schema.names, pa.string())).to_pylist()
+    return pa.record_batch(list(map(_as_cells, batch.columns)), names)
 
 
 def _text_sized(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

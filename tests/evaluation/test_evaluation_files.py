@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats import runs, trec
+from klnp_spark.formats import any_table, runs, trec
 from klnp_spark.formats.writers import write_table
 
 PIECES = [*' \t\n\r\0\x1f\x85\u00a0\u202f\ufeff#%é"a0', "%20", "%u0020", "%u0025", "u0020"]
@@ -108,7 +108,7 @@ def test_a_bad_line_is_named(monkeypatch, last, message):
     ],
 )
 def test_other_files_are_refused(monkeypatch, data, message):
-    monkeypatch.setattr(runs, "MAX_ROWS", 3)
+    monkeypatch.setattr(any_table, "MAX_ROWS", 3)
     with pytest.raises(InputError, match=message):
         read(data)
 

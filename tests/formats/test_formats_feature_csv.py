@@ -13,13 +13,13 @@ CLEAN = "id,p,q\n007,0.5,-2\nNA,1.25,300\n"
 def read(text, split=1000):
     """As the Spark job does it: the layout travels, and the lines come in pieces."""
     data = text.encode() if isinstance(text, str) else text
-    layout = pickle.loads(pickle.dumps(csv_layout(data, "f.csv", True)))
+    sample, layout = pickle.loads(pickle.dumps(csv_layout(data, "f.csv", True)))
     lines = pa.array(data.splitlines(), pa.binary())
     table = pa.concat_tables(
         layout.parse(lines[start : start + split], "f.csv") for start in range(0, len(lines), split)
     )
     ids, views = read_features(table, feature_columns(layout.schema, "f.csv"), "f.csv")
-    assert layout.sample.equals(table.slice(0, 200))
+    assert sample.equals(table.slice(0, 200))
     return ids.to_pylist(), {name: matrix.tolist() for name, matrix in views.items()}
 
 
@@ -47,6 +47,12 @@ def test_ways_to_save_one_table(text, split):
 def test_vectors_in_cells(cell):
     text = f'id,x,year\na,"{cell}",1999\nb,"[1, 2]",2001?\n'
     assert read(text) == (["a", "b"], {"x": [[0.5, 2], [1, 2]]})
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_column_of_signed_zeros_and_ones_is_a_feature(separator):
+    text = "id,p,q\na,-0.0,0.5\nb,1.0,2\n".replace(",", separator)
+    assert read(text)[1] == {"features": [[0, 0.5], [1, 2]]}
 
 
 def test_ids_stay_text():
@@ -89,17 +95,17 @@ def test_faults_are_named(text, message):
 
 
 def test_a_head_may_stop_inside_a_character_and_later_lines_are_still_checked():
-    layout = csv_layout((CLEAN + "é").encode()[:-1], "f.csv", False)
-    assert layout.sample["id"].to_pylist() == ["007", "NA"]
+    sample, layout = csv_layout((CLEAN + "é").encode()[:-1], "f.csv", False)
+    assert sample["id"].to_pylist() == ["007", "NA"]
     for line, message in [(b"z,1,x", "id 'z' has 'x'"), (b"\xe9,1,2", "UTF-8")]:
         with pytest.raises(InputError, match=message):
             layout.parse(pa.array([b"y,1,2", line]), "f.csv")
 
 
 def test_a_header_alone_and_no_lines():
-    layout = csv_layout(b"id,p", "f.csv", True)
+    sample, layout = csv_layout(b"id,p", "f.csv", True)
     assert layout.schema == pa.schema({"id": pa.string(), "p": pa.float64()})
-    assert layout.sample.num_rows == layout.parse(pa.array([], pa.binary()), "f.csv").num_rows == 0
+    assert sample.num_rows == layout.parse(pa.array([], pa.binary()), "f.csv").num_rows == 0
 
 
 def test_the_longest_vector():

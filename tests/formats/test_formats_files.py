@@ -1,7 +1,9 @@
 """Each format, written by another library where there is one, and read as the job reads it."""
 
+import io
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -17,10 +19,10 @@ from sklearn.datasets import dump_svmlight_file
 
 from klnp_spark.errors import InputError
 from klnp_spark.formats import fiftyone, label_studio, lines
-from klnp_spark.formats.any_table import text_table
 from klnp_spark.formats.feature_files import parse_lines, read_pieces
 from klnp_spark.formats.features import read_features
 from klnp_spark.formats.labels import check_not_features, load_labels
+from klnp_spark.formats.runs import read_run
 from klnp_spark.formats.vectors import SPARK_VECTOR
 from klnp_spark.spark.sources import Source
 from klnp_spark.store.files import LocalLocation
@@ -261,10 +263,34 @@ def test_labels_that_were_taken_in_as_features_are_refused(tmp_path):
         check_not_features(["sky"], features(tmp_path / "f")[1].views, "f")
 
 
-def test_any_table_as_text(tmp_path):
-    (tmp_path / "t").write_text("Log\n Source ;START\n a.mp4 ;1,5\n")
-    table = text_table(LocalLocation(tmp_path / "t"), ["source"])
-    assert table.to_pydict() == {"source": ["a.mp4"], "start": ["1,5"]}
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("read", "name", "cells", "message"),
+    [
+        (labels, "sky", [1, "#N/A", "#N/A"], "id 'b' and concept 'sky' is '#N/A'"),
+        (labels, "class", ["sky", "#REF!", "car"], "'#REF!' is a formula's error"),
+        (features, "x", [0.5, "#DIV/0!", 2], "id 'b' has '#DIV/0!'"),
+    ],
+)
+def test_a_failed_formula_is_not_an_empty_cell(tmp_path, read, name, cells, message):
+    pd.DataFrame({"id": list("abc"), name: cells}).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("kind", ["partitions", "t.xlsx", "t.jsonl"])
+def test_a_run_in_any_format_of_tables(tmp_path, kind):
+    run = pd.DataFrame({"id": ["007", "7"], "concept": ["a/b", "c"], "score": [0.5, -2]})
+    write = {
+        "partitions": partial(run.to_parquet, partition_cols=["concept"]),
+        "t.xlsx": run.to_excel,
+        "t.jsonl": partial(run.to_json, orient="records", lines=True),
+    }
+    write[kind](tmp_path / kind)
+    files = [(str(f), io.BytesIO(f.path.read_bytes())) for f in LocalLocation(tmp_path).files()]
+    assert read_run(files, str(tmp_path)).to_pylist() == run.assign(labelled=False).to_dict(
+        "records"
+    )
 
 
 def test_label_studio_round_trip(tmp_path):

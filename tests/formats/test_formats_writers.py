@@ -108,7 +108,7 @@ def test_features_round_trip(tmp_path_factory, data, width, bits, format):
     out = tmp_path_factory.getbasetemp() / "features"
     write(pa.table({"id": list(rows), "-x": vectors}), out, format)
 
-    layout = csv_layout(out.read_bytes(), "f", True)
+    _, layout = csv_layout(out.read_bytes(), "f", True)
     table = layout.parse(pa.array(out.read_bytes().splitlines()), "f")
     ids, views = read_features(table, feature_columns(layout.schema, "f"), "f")
     assert ids.to_pylist() == list(rows)
