@@ -144,13 +144,15 @@ def meet(held: dict[str, File], found: list[File], locate: Locate, replace: bool
             known[old.source] = new
         else:
             strangers.append(new)
-    missing = defaultdict(list)
+    # Uncompressed pictures are all of one size, so the digest is part of the key.
+    missing = defaultdict[int, dict[str | None, list[File]]](dict)
     for old in files.values() if strangers else ():
         if old.source not in known:
-            missing[old.size].append(old)
+            missing[old.size].setdefault(old.digest, []).append(old)
     fresh: dict[str, File] = {}
     for new in strangers:
-        renamed = (o for o in missing[new.size] if o.source not in known and same(o, new))
+        alike = missing[new.size].get(digest(new.path), ()) if missing[new.size] else ()
+        renamed = (o for o in alike if o.source not in known)
         if old := next(filter(is_gone, renamed), None):
             known[old.source] = new
             continue
@@ -196,17 +198,18 @@ class Names:
             return self._files[name]
         typed = _spelling(name.replace("\\", "/"))
         alike = self._by_name.get(posixpath.basename(typed), [])
-        if whole := [file for _, path, file in alike if path == typed]:
-            return whole[0]
-        if within := [file for source, _, file in alike if typed.endswith(source)]:
-            return max(within, key=lambda file: len(file.source))
+        whole = [file for _, path, file in alike if path == typed]
+        if exact := whole or [file for source, _, file in alike if source == typed]:
+            return exact[0]
         found = [file for *names, file in alike if any(n.endswith(typed) for n in names)]
         if len(found) > 1:
             raise InputError(
                 f"{given_in}: {name!r} could be {found[0].source!r} or {found[1].source!r}. "
                 "Give its path below the input folder."
             )
-        return found[0] if found else None
+        # A whole path may be from another machine, or from before the folder moved.
+        found = found or [file for source, _, file in alike if typed.endswith(source)]
+        return max(found, key=lambda file: len(file.source), default=None)
 
 
 def _spelling(path: str) -> str:

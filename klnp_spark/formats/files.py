@@ -1,5 +1,6 @@
 """A user's table files: opening one, and telling its format from what it holds."""
 
+import posixpath
 import re
 import zipfile
 import zlib
@@ -41,6 +42,11 @@ class File(Protocol):
 def is_table(file: File) -> bool:
     """Whether a file in a folder of tables is one of them, and not Mulan's list of labels."""
     return not str(file).lower().endswith(".xml")
+
+
+def uri_path(uri: str) -> str:
+    """A file's path alone, since Spark may spell the rest of its URI otherwise."""
+    return posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?", "", uri))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from av.stream import Discard, Disposition
 
 from klnp_spark.errors import InputError
 from klnp_spark.media.clock import Clock
+from klnp_spark.media.endings import cut_short
 from klnp_spark.media.guard import heartbeat
 
 Source = str | os.PathLike | BinaryIO
@@ -32,10 +33,6 @@ _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 
 class Unreadable(InputError):
     """No frame can be had from a file. The message is the reason, without the file's name."""
-
-
-class NotVideo(Unreadable):
-    """The file is empty or holds no moving picture."""
 
 
 class Stamp(NamedTuple):
@@ -71,7 +68,7 @@ def open_video(source: Source) -> Iterator["Video"]:
                 source = stack.enter_context(open(source, "rb"))
             source.seek(0)
             if not source.read(1):
-                raise NotVideo("the file is empty")
+                raise Unreadable("the file is empty")
             source.seek(0)
             container = av.open(
                 _Nameless(source),
@@ -86,14 +83,16 @@ def open_video(source: Source) -> Iterator["Video"]:
             ) from None
         except OSError as error:
             raise Unreadable(f"it cannot be read ({error.strerror or error})") from None
-        yield Video(stack.enter_context(container), complaints)
+        yield Video(stack.enter_context(container), source, complaints)
 
 
 class Video:
     """The main picture stream of an open file."""
 
-    def __init__(self, container: av.container.InputContainer, complaints: int) -> None:
-        self._container, self._complaints = container, complaints
+    def __init__(
+        self, container: av.container.InputContainer, file: BinaryIO, complaints: int
+    ) -> None:
+        self._container, self._file, self._complaints = container, file, complaints
         self._stream = stream = _main_stream(container)
         for other in container.streams:
             if other is not stream:
@@ -107,9 +106,9 @@ class Video:
         self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
         self.period = 1 / (self.rate * self.time_base)  # of a frame, in ticks
         self.damage: list[int] = []  # the first tick in each second with a damaged frame
-        self.broken_off = ""  # why reading stopped before the end
+        self._broken_off = ""  # why reading stopped before the end
         self.end = 0  # the tick at which the last frame ends, once it has been read
-        self.suspect = 0  # above 0 for some frames after a complaint, which alone means little
+        self._suspect = 0  # above 0 for some frames after a complaint, which alone means little
         self._tick = self._wary = 0
         self._undecoded: dict[int | None, int | None] = {}  # packets' times, and their places
 
@@ -123,22 +122,11 @@ class Video:
     def has_timestamps(self) -> bool:
         return Flags.no_timestamps not in Flags(self._container.format.flags)
 
-    @property
-    def promised_s(self) -> float:
-        """The picture's length, where a header states it and it is not FFmpeg's estimate."""
-        name, stream = self._container.format.name, self._stream
-        if name == "avi":
-            return float(stream.frames * self.time_base)
-        if name.startswith(("mov", "mxf")):
-            return float((stream.duration or 0) * self.time_base)
-        if name.startswith("matroska"):
-            try:
-                hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
-            except (KeyError, ValueError):
-                return 0
-            start = float((stream.start_time or 0) * self.time_base)
-            return hours * 3600 + minutes * 60 + seconds - start
-        return 0
+    def shortfall(self, end_s: float) -> str:
+        """Once the last frame has been read: what shows that the file should go on, if anything."""
+        if self._broken_off:
+            return f"reading stopped at {end_s:.3f} s ({self._broken_off})"
+        return cut_short(self._stream, self._file, end_s, float(self.rate), self._suspect > 0)
 
     def seek(self, tick: int) -> bool:
         try:
@@ -172,7 +160,7 @@ class Video:
 
     def _heed_complaints(self) -> None:
         before, self._complaints = self._complaints, av.logging.get_last_error()[0]
-        self.suspect = _AFTERMATH if self._complaints > before else self.suspect - 1
+        self._suspect = _AFTERMATH if self._complaints > before else self._suspect - 1
 
     def _note_damage(self) -> None:
         self._wary = _AFTERMATH
@@ -182,10 +170,10 @@ class Video:
     def _dropped(self, last: av.VideoFrame | None, frame: av.VideoFrame) -> bool:
         """Whether a gap in time is from bytes that were skipped, or a packet that gave nothing."""
         if not last or last.pts is None or frame.pts is None:
-            return bool(last) and self.suspect > 0
+            return bool(last) and self._suspect > 0
         after, before = last.pts + self.period / 2, frame.pts - self.period / 2
         due = (pts for pts in self._undecoded if pts is not None)
-        return self.suspect > 0 or any(after < pts < before for pts in due)
+        return self._suspect > 0 or any(after < pts < before for pts in due)
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         decode, undecoded = self._stream.codec_context.decode, self._undecoded
@@ -219,7 +207,7 @@ class Video:
                 self._note_damage()
                 failures += 1
                 if failures == _RETRIES or not isinstance(error, av.InvalidDataError):
-                    self.broken_off = error.strerror or str(error)
+                    self._broken_off = error.strerror or str(error)
                     break
         yield None, None
 
@@ -228,7 +216,7 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
     moving = [stream for stream in container.streams.video if not stream.disposition & _STILLS]
     if not moving:
         art = " and cover art" if container.streams.video else ""
-        raise NotVideo(
+        raise Unreadable(
             f"it holds only audio{art}" if container.streams.audio else "it has no video"
         )
     known = [stream for stream in moving if stream.codec_context]

@@ -14,21 +14,20 @@ from klnp_spark.media import video
 from klnp_spark.media.boundaries import ShotList
 from klnp_spark.media.content import content_digest
 from klnp_spark.media.pictures import is_still, keyframe, read_picture
-from klnp_spark.media.shots import Entry, PartScan, Subshot
+from klnp_spark.media.shots import WHOLE, Entry, Part, PartScan, Sharing, Subshot
 from klnp_spark.media.views import WIDTHS, describe
-
-STILL = Fraction(0)  # a picture's rate
 
 
 def extract(
-    path: str, source: str, listed: str, part: video.Part | None, part_s: float, spool: str
-) -> PartScan | list[video.Part]:
-    """The scan of `part`. With none, that of the whole file or, if it is long, its parts.
+    path: str, source: str, listed: str, part: Part | Sharing, spool: str
+) -> tuple[str, PartScan | list[Part]]:
+    """The file's digest, and the scan of `part`. Given `Sharing`, a long file gives its parts.
 
     Keyframes and vectors go to the file `spool`, so that memory stays flat, and a subshot's `kept`
     is its place there. `listed` is the arguments of a ShotList as JSON, or empty.
     """
-    with open(spool, "wb") as file:
+    # Truncating the spool would have the file system write each picture's few bytes to the disk.
+    with open(spool, "r+b") as file:
         places = count()
 
         def keep(picture: np.ndarray) -> int:
@@ -37,31 +36,40 @@ def extract(
             return next(places)
 
         try:
-            # Motion JPEG starts just as one picture does.
-            if not source.lower().endswith((".mjpeg", ".mjpg")) and is_still(path):
-                subshot = Subshot(0, 1, 0, 0, STILL, 0, 0, keep(read_picture(path, "it")))
-                return PartScan([Entry(subshot, True, None)])
-            shots = ShotList(*json.loads(listed)) if listed else None
-            divisible = not part and not (shots and shots.unit == "frames")
-            if divisible and len(parts := video.split(video.probe(path), part_s)) > 1:
-                return parts
-            return video.scan_part(path, keep, part or video.WHOLE, shots)
+            result = _scan(path, source, listed, part, keep)
         except InputError as error:
-            return PartScan(lost=str(error).removesuffix("."))
+            result = PartScan(lost=str(error).removesuffix("."))
         except OSError:
             raise  # the spool's disk, as the decoders report their own
         except Exception as error:  # one odd file must not cost the run
-            return PartScan(lost=f"it cannot be decoded ({type(error).__name__}: {error})")
+            result = PartScan(lost=f"it cannot be decoded ({type(error).__name__}: {error})")
+    return fingerprint(path), result
+
+
+def _scan(
+    path: str, source: str, listed: str, part: Part | Sharing, keep: video.Keep
+) -> PartScan | list[Part]:
+    # Motion JPEG starts just as one picture does.
+    if not source.lower().endswith((".mjpeg", ".mjpg")) and is_still(path):
+        subshot = Subshot(0, 1, 0, 0, Fraction(0), 0, keep(read_picture(path, "it")))
+        return PartScan([Entry(subshot, True, None)])
+    shots = ShotList(*json.loads(listed)) if listed else None
+    if isinstance(part, Part):
+        return video.scan_part(path, keep, part, shots)
+    try:
+        by_frame = shots and shots.unit == "frames"  # which can be counted only from the start
+        return video.scan_part(path, keep, WHOLE, shots, None if by_frame else part)
+    except video.TooLong:
+        return video.split(video.probe(path), part)
 
 
 def fingerprint(path: str) -> str:
-    """Empty if the file cannot be read, for which `extract` gives the reason."""
+    """Empty if the file cannot be read, for which the scan gives the reason."""
     with suppress(OSError), open(path, "rb") as file:
         return content_digest(file)
     return ""
 
 
-def read_spool(spool: str) -> Iterator[tuple[bytes, dict[str, np.ndarray]]]:
+def read_spool(spool: str, subshots: int) -> Iterator[tuple[bytes, dict[str, np.ndarray]]]:
     with open(spool, "rb") as file:
-        while file.peek(1):
-            yield pickle.load(file)
+        yield from (pickle.load(file) for _ in range(subshots))

@@ -1,8 +1,33 @@
-"""What a scan gives, and how the scans of a file's parts are joined. Nothing here decodes."""
+"""A file's parts, what a scan gives, and how the parts' scans are joined. Nothing here decodes."""
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, Literal, NamedTuple
+
+
+class Part(NamedTuple):
+    """The subshots that start in a span of time. The default is the whole file."""
+
+    start_s: float = 0
+    end_s: float = math.inf
+    origin: int = 0
+
+
+WHOLE = Part()
+
+
+class Sharing(NamedTuple):
+    """How far to split a file. Each part costs about 25 s of footage that is decoded twice."""
+
+    part_s: float  # the usual length of a part
+    cores: int = 1  # that the file should keep busy, even with shorter parts
+    least_s: float = 60
+
+    def count(self, duration_s: float) -> int:
+        cores = max(1, min(self.cores, int(duration_s / self.least_s)))
+        # A damaged header can claim years.
+        return min(cores * max(1, round(duration_s / cores / self.part_s)), 1000)
 
 
 class Subshot(NamedTuple):
@@ -14,7 +39,6 @@ class Subshot(NamedTuple):
     end_s: float
     rate: Fraction
     key_frame: int
-    key_s: float
     kept: Any  # what the caller made of the keyframe
 
 

@@ -1,6 +1,6 @@
 """From a video file to shots and keyframes, whole or in parts that tasks can share.
 
-parts = split(probe(path))
+parts = split(probe(path), sharing)
 scan = stitch([scan_part(path, keep, part) for part in parts]) or scan_video(path, keep)
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from klnp_spark.media.boundaries import MEMORY, UNLISTED, Detector, Follower, ShotList
 from klnp_spark.media.decoding import Source, Stamp, Unreadable, Video, open_video
-from klnp_spark.media.shots import Entry, PartScan, Scan, Subshot, stitch
+from klnp_spark.media.shots import WHOLE, Entry, Part, PartScan, Scan, Sharing, Subshot, stitch
 from klnp_spark.media.subshots import SPLIT_S, Piece, Splitter
 
 Keep = Callable[[np.ndarray], Any]
@@ -24,21 +24,11 @@ Frames = Iterator[tuple[av.VideoFrame, Stamp]]
 
 class VideoInfo(NamedTuple):
     duration_s: float | None  # as the file states it
-    rate: Fraction
-    width: int  # as stored, before any rotation or stretching
-    height: int
     origin: int | None  # the first frame's timestamp, if the file has timestamps
 
 
-class Part(NamedTuple):
-    """The subshots that start in a span of time. The default is the whole file."""
-
-    start_s: float = 0
-    end_s: float = math.inf
-    origin: int = 0
-
-
-WHOLE = Part()
+class TooLong(Exception):
+    """The file is to be split."""
 
 
 class _TooLate(Exception):
@@ -46,19 +36,16 @@ class _TooLate(Exception):
 
 
 def probe(source: Source) -> VideoInfo:
-    """Decodes one frame. Raises NotVideo, or else Unreadable, with the reason."""
+    """Decodes one frame. Raises Unreadable."""
     with open_video(source) as video:
-        frame, stamp = _first(video.frames())
-        origin = stamp.written if video.has_timestamps else None
-        return VideoInfo(video.duration_s, video.rate, frame.width, frame.height, origin)
+        _, stamp = _first(video.frames())
+        return VideoInfo(video.duration_s, stamp.written if video.has_timestamps else None)
 
 
-def split(info: VideoInfo, part_s: float = 600) -> list[Part]:
-    """Parts of about this length. Each costs about 25 s of footage that is decoded twice."""
+def split(info: VideoInfo, sharing: Sharing) -> list[Part]:
     if info.origin is None or not info.duration_s:
         return [WHOLE]
-    # A damaged header can claim years.
-    count = min(max(1, round(info.duration_s / part_s)), 1000)
+    count = sharing.count(info.duration_s)
     edges = [info.duration_s * i / count for i in range(count)]
     return [Part(start, end, info.origin) for start, end in pairwise([*edges, math.inf])]
 
@@ -70,14 +57,25 @@ def scan_video(source: Source, keep: Keep, listed: ShotList | None = None) -> Sc
     return scan
 
 
-def scan_part(source: Source, keep: Keep, part: Part, listed: ShotList | None = None) -> PartScan:
-    """A bad file gives a result that says so. Errors in `keep` are the caller's."""
+def scan_part(
+    source: Source,
+    keep: Keep,
+    part: Part,
+    listed: ShotList | None = None,
+    sharing: Sharing | None = None,
+) -> PartScan:
+    """A bad file gives a result that says so. Errors in `keep` are the caller's.
+
+    With `sharing`, a file that is worth splitting raises TooLong, so a clip is opened only once.
+    """
     if part.start_s and listed and listed.unit == "frames":
         raise ValueError("frames can be counted only from the start: scan the file in one part")
     margin = 1
     while True:
         try:
             with open_video(source) as video:
+                if sharing and video.has_timestamps and sharing.count(video.duration_s or 0) > 1:
+                    raise TooLong
                 return _scan(video, keep, part, listed, margin)
         except Unreadable as error:
             return PartScan(lost=str(error))
@@ -117,8 +115,8 @@ def _scan(video: Video, keep: Keep, part: Part, listed: ShotList | None, margin:
     faults = (
         [f"it has damaged frames, first at {max(0, seconds(damaged[0])):.3f} s"] if damaged else []
     )
-    if not after:
-        faults += _early_end(video, seconds(video.end))
+    if not after and (shortfall := video.shortfall(seconds(video.end))):
+        faults.append(shortfall)
     return PartScan(
         entries=entries,
         frames=end.frame - first.frame,
@@ -164,16 +162,6 @@ def _first(frames: Frames) -> tuple[av.VideoFrame, Stamp]:
 
 def _entry(piece: Piece, zero: int, seconds: Callable, rate: Fraction, kept: Any) -> Entry:
     start, end, key = (mark.frame - zero for mark in (piece.start, piece.end, piece.key))
-    start_s, end_s, key_s = (seconds(m.stamp.tick) for m in (piece.start, piece.end, piece.key))
-    subshot = Subshot(start, end, start_s, end_s, rate, key, key_s, kept)
+    start_s, end_s = (seconds(mark.stamp.tick) for mark in (piece.start, piece.end))
+    subshot = Subshot(start, end, start_s, end_s, rate, key, kept)
     return Entry(subshot, piece.opens, piece.shot if piece.shot >= 0 else None)
-
-
-def _early_end(video: Video, end_s: float) -> list[str]:
-    if video.broken_off:
-        return [f"reading stopped at {end_s:.3f} s ({video.broken_off})"]
-    # Headers are often a few frames out, unless FFmpeg also met something wrong at the end.
-    slack_s = 1.5 / float(video.rate) + (0 if video.suspect > 0 else 0.5)
-    if end_s < video.promised_s - slack_s:
-        return [f"it is cut short at {end_s:.3f} s of {video.promised_s:.3f} s"]
-    return []

@@ -13,7 +13,9 @@ from PIL import Image
 from klnp_spark.errors import InputError
 from klnp_spark.footage.files import Names, digest_at, is_footage, list_files, meet
 from klnp_spark.media.guard import Guard
+from klnp_spark.media.shots import WHOLE
 from klnp_spark.spark.footage import decoding
+from klnp_spark.spark.footage.planning import Unit
 from klnp_spark.store.catalogue import File
 from klnp_spark.store.files import LocalLocation
 
@@ -91,10 +93,10 @@ def test_other_footage_under_a_known_name_replaces_it_only_when_asked(card, held
 def test_a_file_that_hangs_the_decoder_costs_no_other(tmp_path, monkeypatch):
     os.mkfifo(tmp_path / "a.mp4")  # with no writer, opening it never returns
     Image.fromarray(scene(1)).save(tmp_path / "b.png")
-    share = [(at, decoding.Unit(file)) for at, file in enumerate(files_in(tmp_path))]
+    share = [Unit(at, file, WHOLE) for at, file in enumerate(files_in(tmp_path))]
     with Guard(timeout_s=0.5) as hasty, Guard() as patient:
-        monkeypatch.setattr(decoding, "_guard", chain([hasty], repeat(patient)).__next__)
-        hung, read, keyframes, *_ = decoding.decode_paths([[pa.array([0])]], [share], 600)
+        monkeypatch.setattr(decoding, "_guard", chain([patient, hasty], repeat(patient)).__next__)
+        hung, read, keyframes, *_ = decoding.decode_paths([[pa.array([0])]], [share])
     assert "no progress for 0.5 s" in hung.value.result.lost
     assert read.value.digest == digest_at(locate(tmp_path / "b.png"))
     assert len(keyframes.rows["jpeg"]) == 1
@@ -108,3 +110,11 @@ def test_a_file_is_found_by_any_name_that_fits_no_other():
     assert names.find("c/x.mp4", "l.csv") is None
     with pytest.raises(InputError, match=r"could be 'a/x.mp4' or 'b/x.mp4'"):
         names.find("x.mp4", "l.csv")
+
+
+def test_an_ending_of_one_source_beats_a_shorter_source():
+    names = Names(
+        {source: File(source, f"/disk/{source}", 1, 0) for source in ("x.mp4", "a/b/x.mp4")}
+    )
+    found = [names.find(name, "l.csv").source for name in ("b/x.mp4", "./x.mp4", "/old/x.mp4")]
+    assert found == ["a/b/x.mp4", "x.mp4", "x.mp4"]

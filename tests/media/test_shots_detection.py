@@ -102,7 +102,7 @@ def test_cuts_are_exact_and_subshots_tile_the_shots(scan, edit):
     assert [p.start_frame for p in pieces] + [len(frames)] == [0] + [p.end_frame for p in pieces]
     for piece in pieces:
         assert piece.start_frame <= piece.key_frame < piece.end_frame
-        assert (piece.start_s, piece.key_s) == (piece.start_frame / 25, piece.key_frame / 25)
+        assert piece.start_s == piece.start_frame / 25
         assert np.abs(piece.kept - frames[piece.key_frame].astype(int)).mean() < 4
 
 
@@ -110,7 +110,7 @@ def test_long_shots_are_split_and_keyframes_are_central(scan):
     result = scan(shot(1, 70) + shot(2, 360))
     assert [[p.start_s for p in found.subshots] for found in result.shots] == [[0], [2.8, 8, 12]]
     for piece in subshots(result):
-        assert piece.key_s == pytest.approx((piece.start_s + piece.end_s) / 2, abs=0.3)
+        assert piece.key_frame / 25 == pytest.approx((piece.start_s + piece.end_s) / 2, abs=0.3)
 
 
 @pytest.mark.parametrize("unit", ["frames", "seconds"])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from footage import damage, plain, scene, shot, starts, subshots, write_audio, write_video
 
-from klnp_spark.media.decoding import NotVideo, Unreadable
+from klnp_spark.media.decoding import Unreadable
 from klnp_spark.media.video import probe, scan_video
 from klnp_spark.media.views import describe
 
@@ -66,7 +66,7 @@ def test_latin_1_tags_from_a_stream(tmp_path):
     data = write_video(tmp_path / "a.avi", THREE, codec="mpeg4", prepare=tag).read_bytes()
     assert b"cafXXX" in data
     stream = io.BytesIO(data.replace(b"cafXXX", b"caf\xe9\xe9\xe9"))
-    assert probe(stream) == (4.8, 25, 128, 96, 0)
+    assert probe(stream) == (4.8, 0)
     assert_three(scan(stream))
     assert not stream.closed
 
@@ -150,6 +150,22 @@ def test_a_file_cut_short(tmp_path, name):
     assert starts(result)[:2] == [0, 40]
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [
+        ("a.ts", "libx264", "yuv420p"),
+        ("a.m2ts", "mpeg2video", "yuv420p"),
+        ("a.gif", "gif", "rgb8"),
+        ("a.mjpeg", "mjpeg", "yuvj420p"),
+    ],
+)
+def test_a_file_with_no_stated_length_cut_short(tmp_path, name, codec, pixels):
+    data = write_video(tmp_path / name, THREE[30:50], codec=codec, pixels=pixels).read_bytes()
+    assert scan(io.BytesIO(data))[:2] == ("done", "")
+    for tenths in range(5, 10):
+        assert scan(io.BytesIO(data[: len(data) * tenths // 10 | 1])).status == "partial"
+
+
 def test_a_stream_that_fails_half_way(tmp_path):
     class Failing(io.BytesIO):
         def read(self, size):
@@ -167,15 +183,15 @@ def test_what_is_not_a_video(tmp_path):
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "notes.txt").write_text("Tape 12, side B\n" * 500)
     (tmp_path / "tiny.mp4").write_bytes(b"\0\0\0")
-    for path, kind, reason in [
-        (tmp_path / "empty.mp4", NotVideo, "empty"),
-        (write_audio(tmp_path / "a.mp3"), NotVideo, "only audio$"),
-        (write_audio(tmp_path / "b.mp3", scene(1)), NotVideo, "cover art"),
-        (tmp_path / "notes.txt", Unreadable, "no known video format"),
-        (tmp_path / "tiny.mp4", Unreadable, "no known video format"),
-        (tmp_path / "missing.mp4", Unreadable, "No such file"),
+    for path, reason in [
+        (tmp_path / "empty.mp4", "empty"),
+        (write_audio(tmp_path / "a.mp3"), "only audio$"),
+        (write_audio(tmp_path / "b.mp3", scene(1)), "cover art"),
+        (tmp_path / "notes.txt", "no known video format"),
+        (tmp_path / "tiny.mp4", "no known video format"),
+        (tmp_path / "missing.mp4", "No such file"),
     ]:
-        with pytest.raises(kind, match=reason) as caught:
+        with pytest.raises(Unreadable, match=reason) as caught:
             probe(path)
         assert scan(path) == ("failed", str(caught.value), [])
 

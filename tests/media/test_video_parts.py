@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from klnp_spark.media import subshots as splitting
 from klnp_spark.media.boundaries import ShotList
-from klnp_spark.media.shots import PartScan, stitch
-from klnp_spark.media.video import WHOLE, Part, probe, scan_part, scan_video, split
+from klnp_spark.media.shots import WHOLE, Part, PartScan, Sharing, stitch
+from klnp_spark.media.video import probe, scan_part, scan_video, split
 
 SMALL = (64, 48)
 keep = zlib.crc32
@@ -38,7 +38,7 @@ def tape(tmp_path_factory):
 
 
 def in_parts(source, part_s, listed=None):
-    parts = split(probe(source), part_s)
+    parts = split(probe(source), Sharing(part_s))
     assert len(parts) > 1
     return [scan_part(source, keep, part, listed) for part in parts]
 
@@ -103,7 +103,15 @@ def test_a_lost_part_costs_only_its_own_shots(tape):
 
 
 def test_a_file_with_no_timestamps_is_one_part(tmp_path):
-    assert split(probe(write_video(tmp_path / "a.h264", shot(1, 100))), 1) == [WHOLE]
+    assert split(probe(write_video(tmp_path / "a.h264", shot(1, 100))), Sharing(1)) == [WHOLE]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "cores", "count"),
+    [(10, 1, 1), (30, 1, 3), (1.5, 8, 1), (10, 2, 2), (10, 64, 10), (70, 2, 8)],
+)
+def test_parts_fill_the_cores_evenly_and_are_never_very_short(minutes, cores, count):
+    assert Sharing(600, cores).count(60 * minutes) == count
 
 
 def test_candidates_made_small_early_are_the_same(tape, monkeypatch):

@@ -19,7 +19,7 @@ from klnp_spark.errors import InputError
 from klnp_spark.media import deep
 from klnp_spark.media.pictures import read_picture
 from klnp_spark.media.views import describe
-from klnp_spark.spark.footage import scanning
+from klnp_spark.spark.footage import planning
 from klnp_spark.store.catalogue import Catalogue
 from klnp_spark.store.files import LocalLocation
 from klnp_spark.store.manifest import read_manifest
@@ -55,7 +55,7 @@ def built(spark, tmp_path_factory):
     (top / "typo.csv").write_text("source,time,concept,label\nnwes.mp4,1,boat,1\n")
     archive = Archive(top / "archive", spark)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scanning, "PART_S", 5)
+        patch.setattr(planning, "PART_S", 5)
         with pytest.raises(InputError, match=r"'nwes.mp4'.*Did you mean 'news.mp4'"):
             archive.annotate(media, top / "typo.csv", **QUICK)
     result = archive.annotate(media, top / "labels.csv", **QUICK)
@@ -241,10 +241,13 @@ def test_scoring_removing_and_adding_a_view(built, copy, tmp_path):
     assert result["files"] == {"done": 2, "partial": 1, "failed": 2, "skipped": 1}
 
 
-def test_footage_and_archive_at_a_uri_with_a_folder_for_each_concept(spark, built, tmp_path):
+def test_footage_and_archive_at_a_uri_with_a_folder_for_each_concept(
+    spark, built, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(planning, "LEAST_PART_S", 5)
     (media := tmp_path / "media").mkdir()
     shutil.copy(built.media / "news.mp4", media / "a b%41.mp4")
-    Image.fromarray(plain(0x1E, 1)[0] + np.uint8([0, 0, 1])).save(media / "ends.ppm")
+    Image.fromarray(plain(0x1E, 1, (16, 12))[0] + np.uint8([0, 0, 1])).save(media / "ends.ppm")
     for concept, seed in ("one", 1), ("two", 2):
         (tmp_path / "examples" / concept).mkdir(parents=True)
         Image.fromarray(scene(seed)).save(tmp_path / "examples" / concept / "x.png")
@@ -253,6 +256,9 @@ def test_footage_and_archive_at_a_uri_with_a_folder_for_each_concept(spark, buil
     result = archive.annotate(f"{uri}/media", tmp_path / "examples", **QUICK)
     assert result["files"] == {"done": 4, "partial": 0, "failed": 0, "skipped": 0}
     assert list(frame(archive, "shots")["start_frame"][:4]) == CUTS[:-1]
+    root = LocalLocation(tmp_path / "archive")
+    subshots = Catalogue(root, read_manifest(root)).subshots.to_pandas()
+    assert subshots[subshots["source"] == "a b%41.mp4"]["block"].nunique() == 2
     assert list(frame(archive, "labels").query("label == 1")["id"]) == [
         "examples/one/x.png",
         "examples/two/x.png",

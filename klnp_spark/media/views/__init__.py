@@ -19,7 +19,6 @@ _VIEWS: dict[str, tuple[Callable[[Canvas], np.ndarray], int]] = {
 }
 WIDTHS = {name: width for name, (_, width) in _VIEWS.items()}
 KLNP_VIEWS = ("colour_moments", "edge_layout", "correlogram")
-CO_SVM_VIEWS = ("colour_histogram", "wavelet_texture")
 
 
 def describe(picture: np.ndarray, names: Iterable[str]) -> dict[str, np.ndarray]:

@@ -29,11 +29,16 @@ def wavelet_texture(canvas: Canvas) -> np.ndarray:
         low, high = smooth[:, ::2] + smooth[:, 1::2], smooth[:, ::2] - smooth[:, 1::2]
         bands += [low[::2] - low[1::2], high[::2] + high[1::2], high[::2] - high[1::2]]
         smooth = (low[::2] + low[1::2]) / 4
-    sizes = [np.abs(band) / 4 for band in bands] + [np.abs(smooth)]
-    moments = np.array([(size.mean(), size.std()) for size in sizes], np.float64)
+    moments = np.array([*(_size_moments(band) / 4 for band in bands), _size_moments(smooth)])
     # In logarithms contrast adds the same to every band, so it is easily played down.
     detail = stress_mean(np.log1p(10 * moments[:-1]), axis=(0, 1), gain=0.3)
     return np.vstack([detail, 0.3 * np.sqrt(moments[-1])])
+
+
+@kernel
+def _size_moments(band: np.ndarray) -> np.ndarray:
+    sizes = np.abs(band).astype(np.float64)
+    return np.array([sizes.mean(), sizes.std()])
 
 
 @kernel

@@ -1,8 +1,5 @@
 """The step of a `scan` stage, as it runs in a task. `scanning.py` orders it."""
 
-import math
-import posixpath
-import re
 import tempfile
 from collections.abc import Iterator
 from functools import cache
@@ -15,22 +12,18 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
+from klnp_spark.formats.files import uri_path
 from klnp_spark.media.extraction import extract, fingerprint, read_spool
 from klnp_spark.media.guard import Guard, Stopped
-from klnp_spark.media.shots import PartScan
-from klnp_spark.media.video import Part
+from klnp_spark.media.shots import Part, PartScan
+from klnp_spark.spark.footage.planning import Unit
 from klnp_spark.spark.sorting import view_kind
 from klnp_spark.spark.task import Note, Output
-from klnp_spark.store.catalogue import KEYFRAMES_A_MESSAGE, File
+from klnp_spark.store.catalogue import KEYFRAMES_A_MESSAGE
 from klnp_spark.store.messages import Message
 
 # Spark has no reader that streams bytes, but its reader of lines will, if told that these end one.
 SEPARATOR = "\x1e\x1f"
-
-
-class Unit(NamedTuple):
-    file: File
-    part: Part | None = None  # None until the file has been looked at
 
 
 class Outcome(NamedTuple):
@@ -39,34 +32,31 @@ class Outcome(NamedTuple):
     result: PartScan | list[Part]  # a subshot's `kept` is its block and row
 
 
-def decode_paths(
-    batches: Iterator[pa.RecordBatch], shares: list[list[tuple[int, Unit]]], part_s: float
-) -> Output:
+def decode_paths(batches: Iterator[pa.RecordBatch], shares: list[list[Unit]]) -> Output:
     """Each row is the number of a share, whose files this machine can open."""
     units = (unit for batch in batches for share in batch[0].to_pylist() for unit in shares[share])
-    return _decode(((at, unit, unit.file.path) for at, unit in units), part_s)
+    return _decode((unit, unit.file.path) for unit in units)
 
 
-def decode_streams(batches: Iterator[pa.RecordBatch], units: list[Unit]) -> Output:
-    """Rows are pieces of files, and their URIs. Decoders seek, so a file goes to the local disk."""
-    places = {_path(unit.file.path): at for at, unit in enumerate(units)}
+def decode_streams(batches: Iterator[pa.RecordBatch], reads: list[list[Unit]]) -> Output:
+    """A row is a piece of a file, the file's URI, and which of `reads` it is from.
+
+    Decoders seek, so the file goes to the local disk.
+    """
+    units = [{uri_path(unit.file.path): unit for unit in read} for read in reads]
     rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
 
-    def copies() -> Iterator[tuple[int, Unit, str]]:
-        for uri, pieces in groupby(rows, itemgetter(1)):
-            unit = units[at := places[_path(unquote(uri))]]
+    def copies() -> Iterator[tuple[Unit, str]]:
+        for (uri, read), pieces in groupby(rows, itemgetter(1, 2)):
+            unit = units[read][uri_path(unquote(uri))]
             with tempfile.NamedTemporaryFile(prefix="klnp-") as copy:
-                copy.writelines(piece + SEPARATOR.encode() for piece, _ in pieces)
+                copy.writelines(piece + SEPARATOR.encode() for piece, _, _ in pieces)
                 if copy.tell() - unit.file.size in (0, len(SEPARATOR)):
                     copy.truncate(unit.file.size)
                     copy.flush()
-                    yield at, unit, copy.name
+                    yield unit, copy.name
 
-    return _decode(copies(), math.inf)
-
-
-def _path(uri: str) -> str:
-    return posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?", "", uri))
+    return _decode(copies())
 
 
 @cache
@@ -75,29 +65,28 @@ def _guard() -> Guard:
     return Guard()
 
 
-def _decode(units: Iterator[tuple[int, Unit, str]], part_s: float) -> Output:
+def _decode(units: Iterator[tuple[Unit, str]]) -> Output:
     context = TaskContext.get()
     block, rows = context.partitionId() if context else 0, 0
     waiting: list[tuple[bytes, dict[str, np.ndarray]]] = []
     with tempfile.NamedTemporaryFile(prefix="klnp-") as spool:
-        for at, (file, part), path in units:
-            digest = ""
+        _guard().run(fingerprint, spool.name)  # so that a spare task, too, loads the decoder
+        for (number, file, part), path in units:
             try:
-                digest = _guard().run(fingerprint, path)
-                result = _guard().run(
-                    extract, path, file.source, file.listed, part, part_s, spool.name
+                digest, result = _guard().run(
+                    extract, path, file.source, file.listed, part, spool.name
                 )
             except Stopped as error:
-                result = PartScan(lost=str(error))
+                digest, result = "", PartScan(lost=str(error))
             if isinstance(result, PartScan) and result.entries:
                 result = _placed(result, block, rows)
-                for kept in read_spool(spool.name):
+                for kept in read_spool(spool.name, len(result.entries)):
                     waiting.append(kept)
                     rows += 1
                     if len(waiting) == KEYFRAMES_A_MESSAGE:
                         yield from _messages(block, rows, waiting)
                         waiting = []
-            yield Note("outcome", Outcome(at, digest, result))
+            yield Note("outcome", Outcome(number, digest, result))
     if waiting:
         yield from _messages(block, rows, waiting)
 

@@ -5,7 +5,6 @@ from klnp_spark.footage.files import Locate, list_files
 from klnp_spark.footage.label_folders import LabelFolder
 from klnp_spark.footage.label_spans import SpanLog, carry_over, resolve
 from klnp_spark.labels import LabelTable
-from klnp_spark.spark import pipeline, trials
 from klnp_spark.spark.footage.intake import Intake, Request
 from klnp_spark.spark.job import Job
 from klnp_spark.store.files import Location
@@ -45,6 +44,8 @@ def annotate(
             job.progress.notice(f"Labels carried over to new shots: {carried.count:,}.")
             labels, spans = carried.overlay(labels), spans or given
     source, edit = intake.table(name)
+    from klnp_spark.spark import pipeline  # by now it has been loaded, while Spark started
+
     return pipeline.annotate(job, source, labels, given_in, edit, spans)
 
 
@@ -60,7 +61,9 @@ def score(job: Job, locate: Locate, input: Location) -> Stream:
         raise InputError(f"{input}: no video or image could be read.")
     if edit.afresh:
         raise InputError(f"Run `klnp annotate` on {job.writer.root} with these views first.")
-    return trials.score_new(job, table, edit)
+    from klnp_spark.spark.trials import score_new
+
+    return score_new(job, table, edit)
 
 
 def _check_concepts(job: Job, given: LabelTable) -> None:

@@ -4,11 +4,10 @@ A finished scan is kept whatever happens next, so a run that is killed loses one
 paths go to the executors, and only times come back.
 """
 
-import heapq
-import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,11 +15,12 @@ import pyarrow.compute as pc
 from pyspark.sql import functions as sql
 
 from klnp_spark.footage.files import has_media_name
-from klnp_spark.media.shots import PartScan, Scan, stitch
+from klnp_spark.media.shots import WHOLE, PartScan, Scan, Shot, Subshot, stitch
 from klnp_spark.media.times import span_id
-from klnp_spark.media.video import WHOLE
+from klnp_spark.spark.blocks import Blocks, Work, beside
 from klnp_spark.spark.footage import decoding
-from klnp_spark.spark.footage.decoding import Outcome, Unit
+from klnp_spark.spark.footage.decoding import Outcome
+from klnp_spark.spark.footage.planning import Batch, Queue
 from klnp_spark.spark.job import Job
 from klnp_spark.store.catalogue import (
     SUBSHOTS,
@@ -33,11 +33,6 @@ from klnp_spark.store.catalogue import (
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 
-PART_S = 600  # of a long video, for one task
-_TASK_BYTES = 2**28
-_TASK_FILES = 1024
-_TASK_FILES_DEEP = 128  # a scan is embedded in one job, and a model takes far longer over a picture
-_TASKS_A_SLOT = 4
 _UNREAD = "Spark did not deliver it whole. At a URI, a name must not start with _"
 
 
@@ -58,20 +53,23 @@ def scan(job: Job, files: list[File], deep: bool, spare: bool) -> Iterator[Scann
     for stage in job.writer.unpublished("scan") if wanted else ():
         left = _read(stage)
         same = [f for f in left.files if f.scan and _is_same(f, wanted.get(f.source))]
-        same = [f._replace(path=wanted.pop(f.source).path) for f in same]
         if same:
             job.reused.append(f"{len(same):,} decoded files")
-            sources = pa.array([file.source for file in same])
+            sources = pa.array([wanted.pop(file.source).source for file in same])
             yield Scanned(
                 stage, same, left.subshots.filter(pc.is_in(left.subshots["source"], sources))
             )
-    queue = deque([Unit(file)] for file in wanted.values())  # a file's parts stay together
+    queue: Queue = deque((file, []) for file in wanted.values())
     while queue:
+        job.start()
         with job.working("decode"):
             job.progress.detail(f"{len(files) - len(queue):,} of {len(files):,} files done")
-            units, costs = _take(queue, _TASKS_A_SLOT * job.slots, deep)
-            build = partial(_build, job, units, costs, queue)
-            stage = job.writer.make("scan", digest([unit.file for unit in units]), build)
+            batch = Batch(queue, job.slots, deep)
+            stage = job.writer.make(
+                "scan",
+                digest([unit.file for unit in batch.units]),
+                partial(_build, job, batch, queue),
+            )
         scanned = _read(stage)
         if spare and len(scanned.subshots):
             job.writer.spare(stage)
@@ -79,11 +77,8 @@ def scan(job: Job, files: list[File], deep: bool, spare: bool) -> Iterator[Scann
 
 
 def _is_same(old: File, new: File | None) -> bool:
-    return bool(
-        new
-        and (old.size, old.modified, old.listed) == (new.size, new.modified, new.listed)
-        and old.path == new.path
-    )
+    met = attrgetter("path", "size", "modified", "listed")
+    return new is not None and met(old) == met(new)
 
 
 def _read(stage: Stage) -> Scanned:
@@ -91,78 +86,45 @@ def _read(stage: Stage) -> Scanned:
     return Scanned(stage, list(files.values()), load_table(stage.folder / "_subshots.parquet"))
 
 
-def _is_local(file: File) -> bool:
-    return file.path.startswith("/")
-
-
-def _take(queue: deque[list[Unit]], tasks: int, deep: bool) -> tuple[list[Unit], list[float]]:
-    """The next job's units, and the share of a task that each is likely to need."""
-    units: list[Unit] = []
-    costs: list[float] = []
-    least, total, local = (
-        1 / (_TASK_FILES_DEEP if deep else _TASK_FILES),
-        0.0,
-        _is_local(queue[0][0].file),
-    )
-    while queue and total < tasks and _is_local(queue[0][0].file) == local:
-        for unit in queue.popleft():
-            units.append(unit)
-            costs.append(1 if unit.part else min(1, least + unit.file.size / _TASK_BYTES))
-            total += costs[-1]
-    return units, costs
-
-
-def _share(units: list[Unit], costs: list[float], tasks: int) -> list[list[tuple[int, Unit]]]:
-    """The dearest first, each to the task that has least."""
-    shares: list[list[tuple[int, Unit]]] = [[] for _ in range(tasks)]
-    loads = [(0.0, task) for task in range(tasks)]
-    for at in sorted(range(len(units)), key=lambda at: -costs[at]):
-        load, task = loads[0]
-        shares[task].append((at, units[at]))
-        heapq.heapreplace(loads, (load + costs[at], task))
-    return shares
-
-
-def _build(
-    job: Job, units: list[Unit], costs: list[float], queue: deque[list[Unit]], folder: Location
-) -> dict[str, Any]:
+def _build(job: Job, batch: Batch, queue: Queue, folder: Location) -> dict[str, Any]:
     """Files that turn out to be long, or not to join up, go back to the front of the queue."""
-    blocks = job.blocks
-    tasks = min(len(units), math.ceil(sum(costs) / job.slots) * job.slots)
-    if _is_local(units[0].file):
-        frame, shares = blocks.spark.range(tasks, numPartitions=tasks), _share(units, costs, tasks)
-        work = blocks.source(
-            frame, decoding.decode_paths, shares=blocks.share(shares), part_s=PART_S
-        )
-    else:
-        lenient = {"ignoreCorruptFiles": "true", "ignoreMissingFiles": "true"}
-        reader = blocks.reader().options(lineSep=decoding.SEPARATOR, **lenient)
-        frame = reader.text([unit.file.path for unit in units])
-        frame = frame.select(sql.col("value").cast("binary"), "_metadata.file_path").coalesce(tasks)
-        work = blocks.source(frame, decoding.decode_streams, units=blocks.share(units))
-    heard = {outcome.unit: outcome for outcome in blocks.write(work, folder)[1]["outcome"]}
+    work = _from_paths(job.blocks, batch) if batch.local else _from_streams(job.blocks, batch)
+    heard = {outcome.unit: outcome for outcome in job.blocks.write(work, folder)[1]["outcome"]}
     by_file = defaultdict(list)
-    for at, unit in enumerate(units):
-        by_file[unit.file].append(heard.get(at, Outcome(at, "", PartScan(lost=_UNREAD))))
+    for number, file, _ in batch.units:
+        by_file[file].append(heard.get(number, Outcome(number, "", PartScan(lost=_UNREAD))))
     files, rows, name = [], [], folder.uri.rpartition("/")[2]
     for file, outcomes in by_file.items():
         if isinstance(parts := outcomes[0].result, list):
-            queue.appendleft([Unit(file, part) for part in parts])
+            queue.appendleft((file, parts))
         elif found := stitch([outcome.result for outcome in outcomes]):
-            file = file._replace(digest=outcomes[0].digest, scan=name if found.shots else "")
+            content = max(outcome.digest for outcome in outcomes)  # a crash leaves it empty
+            file = file._replace(digest=content, scan=name if found.shots else "")
             files.append(_judged(file, found))
             rows += _rows(file, found)
         else:
-            queue.appendleft([Unit(file, WHOLE)])
+            queue.appendleft((file, [WHOLE]))
     # Spark reads no file whose name starts with an underscore.
     save_table(files_table(files), folder / "_files.parquet")
-    subshots = (
-        pa.table(list(map(list, zip(*rows, strict=True))), SUBSHOTS.names)
-        if rows
-        else SUBSHOTS.empty_table()
-    )
-    save_table(subshots.cast(SUBSHOTS), folder / "_subshots.parquet")
-    return {"blocks": tasks}
+    save_table(pa.Table.from_pylist(rows, SUBSHOTS), folder / "_subshots.parquet")
+    return {"blocks": batch.tasks}
+
+
+def _from_paths(blocks: Blocks, batch: Batch) -> Work:
+    frame = blocks.spark.range(batch.tasks, numPartitions=batch.tasks)
+    return blocks.source(frame, decoding.decode_paths, shares=blocks.share(batch.shares()))
+
+
+def _from_streams(blocks: Blocks, batch: Batch) -> Work:
+    lenient = {"ignoreCorruptFiles": "true", "ignoreMissingFiles": "true"}
+    reads, frames = batch.reads(), []
+    for at, units in enumerate(reads):
+        reader = blocks.reader().options(lineSep=decoding.SEPARATOR, **lenient)
+        lines = reader.text([unit.file.path for unit in units])
+        columns = sql.col("value").cast("binary"), "_metadata.file_path", sql.lit(at)
+        frames.append(lines.select(*columns))
+    frames[-1] = frames[-1].coalesce(batch.tasks - len(reads) + 1)
+    return blocks.source(beside(*frames), decoding.decode_streams, reads=blocks.share(reads))
 
 
 def _judged(file: File, found: Scan) -> File:
@@ -171,21 +133,16 @@ def _judged(file: File, found: Scan) -> File:
     return file._replace(status="skipped", reason="it is not a video or an image")
 
 
-def _rows(file: File, found: Scan) -> list[tuple]:
+def _rows(file: File, found: Scan) -> list[dict[str, Any]]:
     """As SUBSHOTS. Of subshots within one millisecond, which would share an id, one is kept."""
+
+    def name(span: Shot | Subshot) -> str:
+        return span_id(file.source, span.start_s, span.end_s) if span.rate else file.source
+
     rows = {}
     for shot in found.shots:
-        whole = span_id(file.source, shot.start_s, shot.end_s) if shot.rate else file.source
         for part in shot.subshots:
-            id_ = span_id(file.source, part.start_s, part.end_s) if shot.rate else file.source
-            times = float(part.start_s), float(part.end_s), part.start_frame, part.end_frame
-            rows[id_] = (
-                id_,
-                whole,
-                file.source,
-                *times,
-                float(shot.rate) or None,
-                file.scan,
-                *part.kept,
-            )
+            times = part.start_s, part.end_s, part.start_frame, part.end_frame
+            row = name(part), name(shot), file.source, *times, float(shot.rate) or None
+            rows[row[0]] = dict(zip(SUBSHOTS.names, (*row, file.scan, *part.kept), strict=True))
     return list(rows.values())
