@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 # What spark-submit ships to a cluster: see docs/cluster.md.
-bundle: .venv/installed-dev
+bundle: .venv/installed
 	$(BIN)/python scripts/bundle.py dist
 
 # Run as a file, so that a missing Java is reported before anything is downloaded.

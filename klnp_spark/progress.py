@@ -9,6 +9,24 @@ from rich import progress as bars
 from rich.console import Console
 
 _PLAIN_INTERVAL = 20.0  # seconds between lines when standard error is a log and not a terminal
+_DOING = {
+    "spark": "starting",
+    "decode": "reading the files and finding their shots",
+    "model": "loading the pretrained model",
+    "embed": "computing the keyframes' views",
+    "shots": "checking and storing the features",
+    "labels": "matching them to the shots",
+    "cells": "grouping similar shots",
+    "nodes": "merging copies",
+    "neighbours": "finding each shot's nearest",
+    "weights": "fitting each shot to its neighbours",
+    "tuning": "trying other settings for the graph",
+    "sample": "gathering the labelled shots",
+    "choices": "finding what best ranks held-out labels",
+    "links": "making the graph symmetric",
+    "scores": "propagating the labels",
+    "suggest": "choosing a batch",
+}
 
 
 class Progress:
@@ -24,7 +42,7 @@ class Progress:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = self._printed = time.perf_counter()
-        self._stage, self._detail = name, ""
+        self._stage, self._detail = name, f": {_DOING[name]}" if name in _DOING else ""
         columns = (
             bars.SpinnerColumn(),
             bars.TextColumn("{task.description}", markup=False),
@@ -33,12 +51,12 @@ class Progress:
         )
         terminal = self._console.is_terminal
         if not terminal:
-            self._console.print(f"{name} ...")
+            self._console.print(f"{self.activity} ...")
         bar = bars.Progress(
             *columns, console=self._console, transient=True, disable=not terminal,
             redirect_stdout=False, redirect_stderr=False,
         )  # fmt: skip
-        bar.add_task(name, total=None)
+        bar.add_task(self.activity, total=None)
         try:
             with bar:
                 self._bar = bar

@@ -14,7 +14,8 @@ def _auto_is_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "auto" else value
 
 
-def _names(value: Any) -> Any:
+def split_names(value: Any) -> Any:
+    """Names that may have been given as one text, with commas."""
     if isinstance(value, str):
         return tuple(name.strip() for name in value.split(",") if name.strip())
     return value
@@ -22,7 +23,7 @@ def _names(value: Any) -> Any:
 
 _AUTO = BeforeValidator(_auto_is_none)
 Method = Literal["auto", "klnp", "lnp", "grf", "consistency"]
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 
 
 class _Section(BaseModel):
@@ -77,7 +78,8 @@ class Settings(_Section):
         values = self.flat()
         for name, value in flatten(changes):
             if name not in values and not name.startswith("descriptions."):
-                hint = did_you_mean(name, values) or f" The settings are {', '.join(values)}."
+                meant = next((known for known in values if known.endswith(f".{name}")), name)
+                hint = did_you_mean(meant, values) or f" The settings are {', '.join(values)}."
                 raise SettingsError(f"There is no setting {name!r}.{hint}")
             values[name] = value
         nested: dict[str, Any] = {}
@@ -109,5 +111,7 @@ def read_config(path: Path) -> dict[str, Any]:
     """A TOML file's values by dotted name. Those under `spark` are Spark properties."""
     try:
         return dict(flatten(tomllib.loads(path.read_text("utf-8-sig"))))
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise SettingsError(f"{path}: the settings cannot be read: {error.strerror}.") from None
+    except ValueError as error:
         raise SettingsError(f"{path}: the settings cannot be read as TOML: {error}") from None

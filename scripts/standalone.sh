@@ -4,12 +4,13 @@
 #   scripts/standalone.sh [PORT [FOLDER]]
 #
 # It prints the master's URL once both workers have joined. Logs and work files go in FOLDER.
-# PYTHON is an interpreter that has PySpark; WORKER_CORES and WORKER_MEMORY size each worker.
+# PYTHON is an interpreter that has PySpark: by default .venv's, or else the python3 on the PATH.
+# WORKER_CORES and WORKER_MEMORY size each worker.
 set -euo pipefail
 
 port=${1:-7077}
 folder=${2:-$(mktemp -d)}
-python=${PYTHON:-$(dirname "$0")/../.venv/bin/python}
+python=${PYTHON:-$(command -v "$(dirname "$0")/../.venv/bin/python" || echo python3)}
 SPARK_HOME=$("$python" -c 'import os, pyspark; print(os.path.dirname(pyspark.__file__))')
 export SPARK_HOME SPARK_LOCAL_IP=127.0.0.1 SPARK_DAEMON_MEMORY=256m
 export SPARK_DAEMON_JAVA_OPTS="-Dspark.master.rest.enabled=false -XX:TieredStopAtLevel=1"

@@ -7,6 +7,8 @@ from klnp_spark.archive.base import PathLike, local_file
 from klnp_spark.archive.labelling import Labelling
 from klnp_spark.archive.measuring import Measuring
 from klnp_spark.archive.updating import Updating
+from klnp_spark.errors import InputError
+from klnp_spark.progress import Progress
 from klnp_spark.status import describe
 from klnp_spark.store.manifest import Manifest
 
@@ -37,14 +39,14 @@ class Archive(Updating, Measuring, Labelling):
     def table(self, name: str, top: int | None = 2000) -> "pa.Table":
         """A whole table in memory: such as scores, ranking, graph, labels, features or shots.
 
-        `top` is how many shots of each concept `ranking` lists, and None means all.
+        `top` is how many shots of each concept `ranking` lists, and 0 or None means all.
         """
         import pyarrow as pa
 
         from klnp_spark.tables import Tables
 
         def read(manifest: Manifest) -> "pa.Table":
-            schema, batches = Tables(self._root, manifest, top).stream(name)
+            schema, batches = Tables(self._root, manifest, _depth(top)).stream(name)
             return pa.Table.from_batches(batches, schema)
 
         return self._read(read)
@@ -57,7 +59,8 @@ class Archive(Updating, Measuring, Labelling):
         """The same table as a Spark DataFrame. The executors read `scores` and `features`."""
         from klnp_spark.spark.frames import spark_table
 
-        return self._read(lambda held: spark_table(self._session(), self._root, held, name, top))
+        asked = name, _depth(top)
+        return self._read(lambda held: spark_table(self._session(), self._root, held, *asked))
 
     def export(
         self,
@@ -75,7 +78,16 @@ class Archive(Updating, Measuring, Labelling):
         `top`, `concepts` and `source` narrow `ranking`. `media_url` is for Label Studio.
         """
         from klnp_spark.exports import export
+        from klnp_spark.settings import split_names
         from klnp_spark.tables import Selection
 
-        options = local_file(out), format, top, Selection(concepts, source), media_url
+        selection = Selection(split_names(concepts), source)
+        depth = top if top == "auto" else _depth(top)
+        options = local_file(out), format, depth, selection, media_url, Progress(self._verbose)
         return self._read(lambda manifest: export(self._root, manifest, table, *options))
+
+
+def _depth(top: int | None) -> int | None:
+    if top is not None and top < 0:
+        raise InputError(f"`top` is a number of shots, or 0 for all, so it cannot be {top}.")
+    return top or None

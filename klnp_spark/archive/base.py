@@ -1,6 +1,7 @@
 """What all of `Archive`'s methods stand on: locations, Spark, the lock and the manifest."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,44 +18,26 @@ if TYPE_CHECKING:
 
     from klnp_spark.footage.label_folders import LabelFolder
     from klnp_spark.formats.label_values import MinusOne
+    from klnp_spark.formats.numbering import Numbering
     from klnp_spark.labels import LabelTable
     from klnp_spark.spark.job import Job
     from klnp_spark.spark.sources import Source
 
 PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
+_ABANDONED_S = 86_400
 
 
-class Base:
+class Files:
+    """The way to a user's files, for which a Hadoop URI needs Spark."""
+
     def __init__(
         self,
-        path: PathLike,
         spark: "SparkSession | None" = None,
-        *,
         master: str | None = None,
         spark_properties: Mapping[str, str] | None = None,
-        verbose: bool = False,
     ) -> None:
-        self.path = os.fspath(path)
-        self._spark, self._start, self._verbose = spark, (master, spark_properties or {}), verbose
-
-    @contextmanager
-    def _job(self, changes: dict[str, Any]) -> Iterator["Job"]:
-        from klnp_spark.settings import Settings
-        from klnp_spark.spark.job import Job
-        from klnp_spark.store.writer import writing
-
-        with writing(self._root) as writer:
-            settings = Settings().updated(writer.manifest.settings).updated(changes)
-            yield Job(self._session, writer, settings, Progress(self._verbose))
-
-    @contextmanager
-    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator["Job"]:
-        """A job whose stages are all deleted afterwards."""
-        self._manifest()
-        with self._job(changes_of(settings, {})) as job:
-            yield job
-            job.writer.drop_own()
+        self._spark, self._start = spark, (master, spark_properties or {})
 
     def _session(self) -> "SparkSession":
         from klnp_spark.spark.session import start_spark
@@ -62,14 +45,15 @@ class Base:
         return self._spark or start_spark(*self._start)
 
     def _locate(self, path: PathLike) -> Location:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(
+                f"A value of type {type(path).__name__} cannot be read. Give a path or, for a "
+                "table, a pandas or Spark DataFrame."
+            )
         try:
             return locate(path, self._session)
         except OSError as error:
             raise InputError(f"{path} cannot be reached: {error.strerror}") from None
-
-    @cached_property
-    def _root(self) -> Location:
-        return self._locate(self.path)
 
     def _read_labels(
         self,
@@ -80,14 +64,70 @@ class Base:
     ) -> "LabelTable":
         from klnp_spark.formats.labels import load_labels
 
-        def numbering() -> Any:
+        if minus_one not in (None, "no", "unknown"):
+            raise InputError(f"−1 can mean no or unknown, not {minus_one!r}.")
+        return load_labels(self._locate(path), minus_one, self._numbering(source), footage)
+
+    def _numbering(self, source: "Source | None") -> "Callable[[], Numbering] | None":
+        """With no archive, the rows of a table with no ids count from 0."""
+        return None
+
+    def _has_footage(self, input: Location | None) -> bool:
+        return False
+
+
+class Base(Files):
+    def __init__(
+        self,
+        path: PathLike,
+        spark: "SparkSession | None" = None,
+        *,
+        master: str | None = None,
+        spark_properties: Mapping[str, str] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(spark, master, spark_properties)
+        self.path, self._verbose = os.fspath(path), verbose
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.path!r})"
+
+    @contextmanager
+    def _job(self, changes: dict[str, Any]) -> Iterator["Job"]:
+        from klnp_spark.settings import Settings
+        from klnp_spark.spark.job import Job
+        from klnp_spark.store.writer import writing
+
+        with writing(self._root) as writer:
+            self._drop_abandoned_frames()
+            settings = Settings().updated(writer.manifest.settings).updated(changes)
+            yield Job(self._session, writer, settings, Progress(self._verbose))
+
+    def _drop_abandoned_frames(self) -> None:
+        """A DataFrame is written before its run takes the lock, so a recent one may be in use."""
+        for entry in self._root.entries():
+            if entry.name.startswith(".given-") and entry.modified < time.time() - _ABANDONED_S:
+                (self._root / entry.name).delete()
+
+    @contextmanager
+    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator["Job"]:
+        """A job whose stages are all deleted afterwards."""
+        self._manifest()
+        with self._job(changes_of(settings, {})) as job:
+            yield job
+            job.writer.drop_own()
+
+    @cached_property
+    def _root(self) -> Location:
+        return self._locate(self.path)
+
+    def _numbering(self, source: "Source | None") -> "Callable[[], Numbering]":
+        def numbering() -> "Numbering":
             manifest = read_manifest(self._root)
             held = manifest.stages["shots"].info.get("numbering", {}) if manifest else {}
             return source.numbering(held) if source else held
 
-        if minus_one not in (None, "no", "unknown"):
-            raise InputError(f"−1 can mean no or unknown, not {minus_one!r}.")
-        return load_labels(self._locate(path), minus_one, numbering, footage)
+        return numbering
 
     def _read_footage_labels(
         self, path: PathLike, minus_one: "MinusOne | None"
@@ -99,15 +139,38 @@ class Base:
             return LabelFolder(location, self._root, self._locate)
         return self._read_labels(path, minus_one, footage=True)
 
+    def _read_judged(self, path: PathLike, minus_one: "MinusOne | None") -> "LabelTable":
+        """Labels by the ids that the archive ranks, though it need not hold every shot."""
+        from klnp_spark.formats.labels import check_not_features
+
+        manifest = self._manifest()
+        if "catalogue" in manifest.stages:
+            from klnp_spark.footage.label_spans import resolve
+            from klnp_spark.labels import LabelTable
+            from klnp_spark.store.catalogue import Catalogue, files_by_source
+
+            given = self._read_footage_labels(path, minus_one)
+            catalogue = Catalogue(self._root, manifest)
+            if not isinstance(given, LabelTable):
+                given = given.labels(files_by_source(catalogue.files))
+            return resolve(given, catalogue, str(path), strict=False)[0]
+        known = self._read_labels(path, minus_one)
+        check_not_features(known.concepts, manifest.stages["shots"].info["views"], str(path))
+        return known
+
     def _manifest(self) -> Manifest:
         try:
             manifest = read_manifest(self._root)
         except OSError as error:
             raise ArchiveError(f"{self._root} cannot be read: {error.strerror}.") from None
         if manifest is None:
-            raise ArchiveError(
-                f"There is no finished archive at {self._root}. Make one with `klnp annotate`."
-            )
+            remedy = "Make one with `klnp annotate`."
+            if (self._root / "stages").stat():
+                remedy = (
+                    "Its first run is still going, or was stopped. The same command, with its "
+                    "--input, goes on from there."
+                )
+            raise ArchiveError(f"There is no finished archive at {self._root}. {remedy}")
         return manifest
 
     def _read(self, read: Callable[[Manifest], Result]) -> Result:

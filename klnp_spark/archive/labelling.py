@@ -1,9 +1,11 @@
 """The methods that gather labels."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from klnp_spark.archive.base import Base, PathLike, local_file
+from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.progress import Progress
 
 if TYPE_CHECKING:
@@ -40,15 +42,48 @@ class Labelling(Base):
         """The shots most worth labelling next, with an empty `label` column. `out` saves them."""
         from klnp_spark.spark.suggest import suggest
 
-        asked = concept, strategy, count, None if out is None else local_file(out)
+        file = None if out is None else local_file(out)
+        if file and file.is_file():
+            self._check_taken_in(file)
+        asked = concept, strategy, count, file
         return self._read(
             lambda manifest: suggest(
                 self._root, manifest, self._session, Progress(self._verbose), *asked
             )
         )
 
+    def forget(self, concept: str) -> int:
+        """Take back every label of a concept, and return their number."""
+        from klnp_spark.store.label_log import LabelLog
+
+        log = LabelLog(self._root)
+        entries = log.entries(self._manifest().label_entries)
+        labels = log.read(entries)
+        if concept not in labels.concepts:
+            hint = did_you_mean(concept, labels.concepts)
+            raise InputError(f"There are no labels for concept {concept!r}.{hint}")
+        ids = labels.select([concept]).to_long()["id"].to_pylist()
+        log.mark(concept, dict.fromkeys(ids), entries)
+        return len(ids)
+
     def serve(self, host: str = "127.0.0.1", port: int = 8765) -> None:
         """Serve the labelling page until interrupted."""
         from klnp_spark.web.server import serve
 
         serve(self._root, self._manifest(), host, port, *self._start)
+
+    def _check_taken_in(self, batch: Path) -> None:
+        """The last batch may have been filled in, and its labels cannot be computed again."""
+        from klnp_spark.store.label_log import LabelLog
+
+        try:
+            given = self._read_judged(batch, None)
+        except InputError:
+            return  # no table of labels, so it is replaced like any other output
+        log = LabelLog(self._root)
+        news, corrections = log.read(log.entries(self._manifest().label_entries)).changes(given)
+        if news.count > corrections:
+            raise InputError(
+                f"{batch} has labels that the archive lacks. Take them in with `klnp annotate "
+                "--labels`, or delete the file, or choose another name."
+            )

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from klnp_spark.archive.base import Base, PathLike, changes_of
+from klnp_spark.archive.base import Base, Files, changes_of
 from klnp_spark.errors import InputError
 from klnp_spark.frames import Table, takes_frames
 from klnp_spark.store.files import user_files
@@ -12,7 +12,8 @@ from klnp_spark.store.files import user_files
 if TYPE_CHECKING:
     from klnp_spark.evaluation import Comparison, Evaluation
     from klnp_spark.formats.label_values import MinusOne
-    from klnp_spark.labels import LabelTable
+
+METHODS = ("auto", "klnp", "lnp", "grf", "consistency")
 
 
 class Measuring(Base):
@@ -33,15 +34,14 @@ class Measuring(Base):
         from klnp_spark.evaluation import evaluate
         from klnp_spark.tables import Tables
 
-        known = self._read_truth(truth, minus_one)
+        known = self._read_judged(truth, minus_one)
         arguments = known, str(truth), cutoff, denominator, judged_only, depths, known.pooled
         return self._read(
             lambda manifest: evaluate(Tables(self._root, manifest).columns, *arguments)
         )
 
-    @takes_frames
+    @staticmethod
     def evaluate_run(
-        self,
         run: Table,
         truth: Table,
         cutoff: int | None = 2000,
@@ -50,27 +50,20 @@ class Measuring(Base):
         depths: Sequence[int] = (10, 100),
         labels: Table | None = None,
         minus_one: "MinusOne | None" = None,
+        **spark_options: Any,
     ) -> "Evaluation":
-        """The same for a run file, made from `labels`. The archive itself is not read."""
-        from klnp_spark.evaluation import evaluate_run
-        from klnp_spark.formats.runs import read_run
+        """The same for a run file, made from `labels`. It needs no archive.
 
-        known, location = self._read_labels(truth, minus_one), self._locate(run)
-        used = None if labels is None else self._read_labels(labels, minus_one)
-        try:
-            with ExitStack() as opened:
-                files = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
-                table = read_run(files, str(run))
-        except OSError as error:
-            raise InputError(f"{location} cannot be read: {error.strerror}.") from None
-        options = cutoff, denominator, judged_only, depths, known.pooled, used
-        return evaluate_run(table, str(run), known, str(truth), *options)
+        For files at a Hadoop URI, it takes `spark`, `master` and `spark_properties`.
+        """
+        options = cutoff, denominator, judged_only, depths
+        return _evaluate_run(Files(**spark_options), run, truth, labels, minus_one, options)
 
     @takes_frames
     def compare(
         self,
         truth: Table,
-        methods: Sequence[str] = ("auto", "klnp", "lnp", "grf", "consistency"),
+        methods: Sequence[str] = METHODS,
         cutoff: int | None = 2000,
         denominator: str = "capped",
         judged_only: bool = False,
@@ -80,11 +73,14 @@ class Measuring(Base):
     ) -> "Comparison":
         """Each method's AP on each view and on their fusion. The archive stays as it is."""
         from klnp_spark.evaluation import FUSION, Comparison, evaluate
+        from klnp_spark.settings import split_names
         from klnp_spark.spark.trials import compare
 
+        methods = split_names(methods) or METHODS
         for method in methods:
             changes_of(None, {"method": method})
-        arguments = self._read_truth(truth, minus_one), str(truth), cutoff, denominator, judged_only
+        known = self._read_judged(truth, minus_one)
+        arguments = known, str(truth), cutoff, denominator, judged_only
         with self._trial(settings) as job:
             return Comparison(
                 {
@@ -93,22 +89,25 @@ class Measuring(Base):
                 }
             )
 
-    def _read_truth(self, truth: PathLike, minus_one: "MinusOne | None") -> "LabelTable":
-        from klnp_spark.formats.labels import check_not_features
 
-        manifest = self._manifest()
-        if "catalogue" in manifest.stages:
-            from klnp_spark.footage.label_spans import resolve
-            from klnp_spark.labels import LabelTable
-            from klnp_spark.store.catalogue import Catalogue, files_by_source
+@takes_frames
+def _evaluate_run(
+    files: Files,
+    run: Table,
+    truth: Table,
+    labels: Table | None,
+    minus_one: "MinusOne | None",
+    options: tuple[int | None, str, bool, Sequence[int]],
+) -> "Evaluation":
+    from klnp_spark.evaluation import evaluate_run
+    from klnp_spark.formats.runs import read_run
 
-            given, catalogue = (
-                self._read_footage_labels(truth, minus_one),
-                Catalogue(self._root, manifest),
-            )
-            if not isinstance(given, LabelTable):
-                given = given.labels(files_by_source(catalogue.files))
-            return resolve(given, catalogue, str(truth), strict=False)[0]
-        known = self._read_labels(truth, minus_one)
-        check_not_features(known.concepts, manifest.stages["shots"].info["views"], str(truth))
-        return known
+    known, location = files._read_labels(truth, minus_one), files._locate(run)
+    used = None if labels is None else files._read_labels(labels, minus_one)
+    try:
+        with ExitStack() as opened:
+            parts = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
+            table = read_run(parts, str(run))
+    except OSError as error:
+        raise InputError(f"{location} cannot be read: {error.strerror}.") from None
+    return evaluate_run(table, str(run), known, str(truth), *options, known.pooled, used)

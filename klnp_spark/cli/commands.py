@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from klnp_spark.cli import measures, report
+from klnp_spark.cli import measures, printing, report
 from klnp_spark.cli.options import (
     INPUT,
     Changes,
     Config,
+    Everything,
     Folder,
     Json,
     Master,
@@ -24,13 +25,14 @@ from klnp_spark.cli.options import (
     Views,
     app,
     open_archive,
+    open_to_read,
 )
 
 
 @app.command()
 def demo(
     folder: Annotated[
-        str | None, Argument(metavar="[ARCHIVE]", help="Where to keep the archive, if anywhere.")
+        str | None, Argument(metavar="ARCHIVE", help="Where to keep the archive, if anywhere.")
     ] = None,
     master: Master = None,
     config: Config = None,
@@ -63,7 +65,9 @@ def annotate(
         str | None, Option(metavar="A,B", help="Rank these, by name if need be. '' means all.")
     ] = None,
     views: Views = None,
-    method: Annotated[str | None, Option(help="auto, klnp, lnp, grf or consistency.")] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="auto, klnp, lnp, grf or consistency.")
+    ] = None,
     minus_one: MinusOne = None,
     shots: ShotList = None,
     retry: Retry = False,
@@ -87,7 +91,7 @@ def annotate(
         redetect=redetect,
         settings=settings,
     )
-    (report.as_json if as_json else report.run)(result)
+    (printing.as_json if as_json else report.run)(result)
 
 
 @app.command()
@@ -117,7 +121,7 @@ def add(
         redetect=redetect,
         settings=settings,
     )
-    (report.as_json if as_json else report.run)(result)
+    (printing.as_json if as_json else report.run)(result)
 
 
 @app.command()
@@ -131,7 +135,7 @@ def remove(
 ) -> None:
     """Remove shots, by id or by the file or folder that they came from."""
     archive, settings = open_archive(folder, master, config, changes)
-    (report.as_json if as_json else report.run)(archive.remove(names, settings=settings))
+    (printing.as_json if as_json else report.run)(archive.remove(names, settings=settings))
 
 
 @app.command()
@@ -144,6 +148,9 @@ def score(
     changes: Changes = None,
 ) -> None:
     """Score other shots, without adding them to the archive."""
+    from klnp_spark.formats.writers import output_format
+
+    output_format(Path(out))  # now, and not after the whole run
     archive, settings = open_archive(folder, master, config, changes)
     typer.echo(f"Wrote {archive.score(path, out, settings=settings):,} rows to {out}.", err=True)
 
@@ -151,21 +158,29 @@ def score(
 @app.command()
 def status(
     folder: Folder,
+    everything: Everything = False,
     as_json: Json = False,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
 ) -> None:
     """Say what an archive holds."""
-    result = open_archive(folder, master, config, changes)[0].status()
-    (report.as_json if as_json else report.status)(result)
+    result = open_to_read(folder, master, config, changes).status()
+    if as_json:
+        printing.as_json(result)
+    else:
+        report.status(result, everything)
 
 
 @app.command()
 def export(
     folder: Folder,
     table: Annotated[
-        str, Argument(help="scores, ranking, graph, labels, features, shots, subshots or files.")
+        str,
+        Argument(
+            metavar="TABLE",
+            help="scores, ranking, graph, labels, features, shots, subshots or files.",
+        ),
     ],
     out: Out,
     format: Annotated[
@@ -173,7 +188,12 @@ def export(
         Option(help="parquet, csv, tsv; html, vtt, edl, otio; run, qrels, label-studio, fiftyone."),
     ] = None,
     top: Annotated[
-        int | None, Option(min=0, help="Shots a concept: 2,000, or 24 to look at. 0 means all.")
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Shots a concept: 2,000, or 24 on a sheet or timeline. 0 means all.",
+        ),
     ] = None,
     concepts: Annotated[str, Option(metavar="A,B", help="Only these concepts' ranking.")] = "",
     source: Annotated[str | None, Option(metavar="FILE", help="Only this video's ranking.")] = None,
@@ -185,12 +205,12 @@ def export(
     changes: Changes = None,
 ) -> None:
     """Write one of an archive's tables to a file."""
-    rows = open_archive(folder, master, config, changes)[0].export(
+    rows = open_to_read(folder, master, config, changes).export(
         table,
         out,
         format,
-        "auto" if top is None else top or None,
-        concepts=[name.strip() for name in concepts.split(",") if name.strip()],
+        "auto" if top is None else top,
+        concepts=concepts,
         source=source,
         media_url=media_url,
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from klnp_spark.cli.options import Changes, Config, Folder, Master, app, open_archive
+from klnp_spark.cli.options import Changes, Config, Folder, Master, app, open_to_read
 
 
 @app.command()
@@ -24,7 +24,7 @@ def suggest(
     changes: Changes = None,
 ) -> None:
     """Write the shots most worth labelling next, as a table for `annotate --labels`."""
-    archive = open_archive(folder, master, config, changes)[0]
+    archive = open_to_read(folder, master, config, changes)
     with tempfile.TemporaryDirectory(prefix="klnp-suggest-") as scratch:
         file = Path(scratch, "batch.csv")
         batch = archive.suggest(concept, strategy, count, out or file)
@@ -32,6 +32,19 @@ def suggest(
             typer.echo(f"Wrote {len(batch):,} shots to {out}.", err=True)
         else:
             typer.echo(file.read_bytes(), nl=False)
+
+
+@app.command()
+def forget(
+    folder: Folder,
+    concept: Annotated[str, Argument(metavar="CONCEPT")],
+    master: Master = None,
+    config: Config = None,
+    changes: Changes = None,
+) -> None:
+    """Take back every label of a concept, such as one that was misspelt."""
+    count = open_to_read(folder, master, config, changes).forget(concept)
+    typer.echo(f"Labels taken back: {count:,}. `klnp annotate` ranks without them.", err=True)
 
 
 @app.command()
@@ -44,4 +57,4 @@ def serve(
     changes: Changes = None,
 ) -> None:
     """Label shots in a browser, and watch the ranking improve."""
-    open_archive(folder, master, config, changes)[0].serve(host, port)
+    open_to_read(folder, master, config, changes).serve(host, port)

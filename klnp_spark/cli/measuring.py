@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from klnp_spark.cli import measures, report
+from klnp_spark.archive import Archive
+from klnp_spark.archive.measuring import METHODS
+from klnp_spark.cli import measures, printing
 from klnp_spark.cli.options import (
     Changes,
     Config,
     Cutoff,
     Denominator,
-    Divisor,
+    Everything,
     Folder,
     Json,
     JudgedOnly,
@@ -21,13 +23,15 @@ from klnp_spark.cli.options import (
     Truth,
     app,
     open_archive,
+    open_to_read,
+    spark_properties,
 )
 
 
 @app.command()
 def evaluate(
     truth: Truth,
-    folder: Annotated[str | None, Argument(metavar="[ARCHIVE]", help="Or give --run.")] = None,
+    folder: Annotated[str | None, Argument(metavar="ARCHIVE", help="Or give --run.")] = None,
     run: Annotated[
         str | None, Option(metavar="FILE", help="A TREC run, or a ranking or scores table.")
     ] = None,
@@ -38,43 +42,47 @@ def evaluate(
         list[int] | None, Option(min=1, metavar="K", help="10 and 100 unless given. Repeatable.")
     ] = None,
     cutoff: Cutoff = 2000,
-    denominator: Divisor = Denominator.capped,
+    denominator: Denominator = "capped",
     judged_only: JudgedOnly = False,
     minus_one: MinusOne = None,
+    everything: Everything = False,
     as_json: Json = False,
     master: Master = None,
     config: Config = None,
     changes: Changes = None,
 ) -> None:
     """Measure average precision over the unlabelled shots."""
-    if (folder is None) == (run is None) or (labels and not run):
+    options = cutoff or None, denominator, judged_only, precision_at or (10, 100)
+    if folder and not (run or labels):
+        result = open_to_read(folder, master, config, changes).evaluate(truth, *options, minus_one)
+    elif run and not folder:
+        properties = spark_properties(config, changes)
+        result = Archive.evaluate_run(
+            run, truth, *options, labels, minus_one, master=master, spark_properties=properties
+        )
+    else:
         raise typer.BadParameter("Give either ARCHIVE, or --run FILE with any --labels.")
-    archive = open_archive(folder or ".", master, config, changes)[0]
-    options = cutoff or None, denominator.value, judged_only, precision_at or (10, 100)
-    if run is None:
-        result = archive.evaluate(truth, *options, minus_one)
-    else:
-        result = archive.evaluate_run(run, truth, *options, labels, minus_one)
     if as_json:
-        report.as_json(result.as_json())
+        printing.as_json(result.as_json())
     else:
-        measures.evaluation(result)
+        measures.evaluation(result, everything)
 
 
 @app.command()
 def compare(
     folder: Folder,
     truth: Truth,
-    methods: Annotated[
-        str, Option(metavar="A,B", help="The methods to compare.")
-    ] = "auto,klnp,lnp,grf,consistency",
+    methods: Annotated[str, Option(metavar="A,B", help="The methods to compare.")] = ",".join(
+        METHODS
+    ),
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Also draw the tables, as PNG, SVG or PDF.")
     ] = None,
     cutoff: Cutoff = 2000,
-    denominator: Divisor = Denominator.capped,
+    denominator: Denominator = "capped",
     judged_only: JudgedOnly = False,
     minus_one: MinusOne = None,
+    everything: Everything = False,
     as_json: Json = False,
     master: Master = None,
     config: Config = None,
@@ -86,12 +94,11 @@ def compare(
     if plot:
         picture_format(plot)
     archive, settings = open_archive(folder, master, config, changes)
-    names = [name.strip().lower() for name in methods.split(",")]
-    options = cutoff or None, denominator.value, judged_only, minus_one
-    result = archive.compare(truth, names, *options, settings=settings)
+    options = cutoff or None, denominator, judged_only, minus_one
+    result = archive.compare(truth, methods.lower(), *options, settings=settings)
     if as_json:
-        report.as_json(result.as_json())
+        printing.as_json(result.as_json())
     else:
-        measures.comparison(result)
+        measures.comparison(result, everything)
     if plot:
         result.draw(plot)

@@ -1,7 +1,6 @@
 """The application, and the options that its commands share."""
 
 import json
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from klnp_spark.archive import Archive
+from klnp_spark.archive.base import changes_of
 from klnp_spark.errors import SettingsError
 
 app = typer.Typer(
@@ -20,7 +20,9 @@ app = typer.Typer(
 )
 
 Folder = Annotated[str, Argument(metavar="ARCHIVE", help="A local folder or a Hadoop URI.")]
-Master = Annotated[str | None, Option(help="The Spark master. The default is this machine.")]
+Master = Annotated[
+    str | None, Option(metavar="URL", help="The Spark master. The default is this machine.")
+]
 Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
 Changes = Annotated[
     list[str] | None,
@@ -42,23 +44,60 @@ Views = Annotated[
 ]
 Out = Annotated[str, Option(metavar="FILE", help="Its extension picks the format.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
-class Denominator(StrEnum):
-    capped = "capped"
-    relevant = "relevant"
-
-
+Everything = Annotated[bool, Option("--all", help="List every concept, however many there are.")]
 Truth = Annotated[str, Option(metavar="PATH", help="A table of labels or tags, or qrels.")]
 Cutoff = Annotated[int, Option(min=0, help="Shots a concept that count. 0 means all.")]
-Divisor = Annotated[Denominator, Option(help="capped is TRECVID's, and relevant is trec_eval's.")]
+Denominator = Annotated[
+    Literal["capped", "relevant"], Option(help="capped is TRECVID's, and relevant is trec_eval's.")
+]
 JudgedOnly = Annotated[bool, Option("--judged-only", help="Skip shots that the truth leaves out.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"klnp-spark {version('klnp-spark')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_commands(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def open_archive(
     folder: str, master: str | None, config: Path | None, changes: list[str] | None
 ) -> tuple[Archive, dict[str, Any]]:
     """The archive, with the Spark properties among the options, and the other settings."""
+    properties, settings = _split(config, changes)
+    return Archive(folder, master=master, spark_properties=properties, verbose=True), settings
+
+
+def open_to_read(
+    folder: str, master: str | None, config: Path | None, changes: list[str] | None
+) -> Archive:
+    """The archive, for a command that goes by the settings that it has."""
+    properties = spark_properties(config, changes)
+    return Archive(folder, master=master, spark_properties=properties, verbose=True)
+
+
+def spark_properties(config: Path | None, changes: list[str] | None) -> dict[str, str]:
+    """For a command that takes no other settings. One --config file may serve every command."""
+    if unused := _split(None, changes)[1]:
+        changes_of(unused, {})
+        typer.echo(
+            f"Note: {', '.join(unused)} has no effect here. Give it to `klnp annotate`.", err=True
+        )
+    return _split(config, changes)[0]
+
+
+def _split(config: Path | None, changes: list[str] | None) -> tuple[dict[str, str], dict[str, Any]]:
+    """The Spark properties, and the settings."""
     values: dict[str, Any] = {}
     if config:
         from klnp_spark.settings import read_config
@@ -74,4 +113,4 @@ def open_archive(
         for name in list(values)
         if name.startswith("spark.")
     }
-    return Archive(folder, master=master, spark_properties=properties, verbose=True), values
+    return properties, values

@@ -183,6 +183,14 @@ def test_exports_are_read_by_other_tools(built, tmp_path):
     export("labels.json", "--format", "fiftyone", "--source", "news.mp4")
     entries = json.loads((tmp_path / "labels.json").read_text())["labels"]["news"]
     assert [e["timestamps"] for e in entries if e["attributes"].get("rank") == 1] == [[12, 13.2]]
+    assert "<Image" in (tmp_path / "tasks.pictures.config.xml").read_text()
+    for name, timed in ("tasks.json", True), ("tasks.pictures.json", False):
+        tasks = json.loads((tmp_path / name).read_text())
+        assert {"#t=" in task["data"]["media"] for task in tasks} == {timed}
+    export("all.json", "--format", "fiftyone")
+    pictures = json.loads((tmp_path / "all.pictures.json").read_text())["labels"]
+    assert sorted(pictures) == [f"stills/_DSC{seed}" for seed in (2, 3, 4)]
+    assert "news" in json.loads((tmp_path / "all.json").read_text())["labels"]
 
 
 def test_a_moved_folder_needs_no_spark(built, copy, tmp_path):

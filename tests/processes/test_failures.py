@@ -3,6 +3,7 @@
 import json
 import random
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -21,6 +22,11 @@ STAGES = ["shots", "labels", "cells", "nodes", "neighbours", "weights", "scores"
 def start(*arguments):
     command = [sys.executable, "-m", "klnp_spark", "annotate", *map(str, arguments)]
     return psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def stage(line):
+    """The stage that this line of progress starts, if it starts one."""
+    return line.endswith(" ...\n") and line.partition(":")[0]
 
 
 def kill(process):
@@ -49,13 +55,13 @@ def test_an_executor_dies_in_every_stage(job, tmp_path):
     with start(tmp_path / "archive", *job.files, *job.many, *cluster) as driver:
         for line in driver.stderr:
             lines.append(line)
-            if line.removesuffix(" ...\n") in STAGES:
+            if stage(line) in STAGES:
                 kill_a_busy_executor(driver)
-            if line == "scores ...\n":
+            if stage(line) == "scores":
                 time.sleep(12)  # and again among the rounds
                 kill_a_busy_executor(driver)
         assert driver.wait() == 0, "".join(lines)
-    assert all(f"{stage} ...\n" in lines for stage in STAGES)
+    assert set(STAGES) <= set(map(stage, lines))
     assert scores_of(Archive(tmp_path / "archive")) == job.scores()
 
 
@@ -80,12 +86,22 @@ def test_the_driver_dies_at_ten_random_moments(job, tmp_path):
 
 def test_a_killed_first_run_goes_on_from_its_last_stage(job, tmp_path):
     with start(tmp_path / "archive", *job.files) as driver:
-        assert "weights ...\n" in iter(driver.stderr.readline, "")
+        assert "weights" in map(stage, driver.stderr)
         kill(driver)
-    assert "no finished archive" in klnp("status", tmp_path / "archive", check=False).stderr
+    assert "or was stopped" in klnp("status", tmp_path / "archive", check=False).stderr
     result = json.loads(klnp("annotate", tmp_path / "archive", *job.files, "--json").stdout)
     assert result["reused"] == ["shots", "cells", "nodes", "neighbours"]
     assert scores_of(Archive(tmp_path / "archive")) == job.scores()
+
+
+def test_ctrl_c_leaves_one_line_and_no_trace(job, tmp_path):
+    with start(tmp_path / "archive", *job.files) as driver:
+        assert "shots" in map(stage, driver.stderr)
+        time.sleep(1)  # into a call to the JVM
+        driver.send_signal(signal.SIGINT)
+        said = [line for line in driver.stderr if not stage(line)]
+        assert driver.wait() == 130
+    assert [line.split()[0] for line in said] == ["Interrupted."]
 
 
 def test_a_full_disk_loses_nothing(job, tmp_path):
