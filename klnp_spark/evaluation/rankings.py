@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klnp_spark.core.arrays import groups
 from klnp_spark.errors import InputError
 from klnp_spark.evaluation.measures import (
     DEPTHS,
@@ -67,11 +67,12 @@ def evaluate_run(
     Shots that it marks `labelled`, or that have a label in `used`, leave the run and the truth.
     """
     options, known = Options(cutoff, denominator, judged_only, depths), Truth(truth, pooled)
-    known.forget(run.select(["id", "concept"]).filter(run["labelled"]))
-    if used is not None:
-        known.forget(used.to_long())
-    blocks = list(_run_blocks(run, run_source, known, Truth(used or LabelTable.empty(), None)))
-    found, every = find_relevant(lambda: blocks), known.totals()
+    used = used or LabelTable.empty()
+    blocks = list(_run_blocks(run, run_source, known, Truth(used)))
+    spent = used.to_long().drop_columns("label")
+    flagged = run.select(spent.column_names).filter(run["labelled"]).cast(spent.schema)
+    every = known.totals(without=pa.concat_tables([spent, flagged]))
+    found = find_relevant(lambda: blocks)
     if not any(every[concept][-1] for concept in found):
         ranked = pc.unique(run["concept"].cast(pa.string())).to_pylist()
         raise InputError(
@@ -100,34 +101,44 @@ def _archive_blocks(columns: Iterator[Column], truth: Truth) -> Iterator[Block]:
 
 def _run_blocks(run: pa.Table, source: str, truth: Truth, used: Truth) -> Iterator[Block]:
     """One block for each concept that the truth has too."""
-    shots = run["id"].dictionary_encode().combine_chunks()
     concepts = run["concept"].combine_chunks()
-    ids, shot_of_row = shots.dictionary, shots.indices.to_numpy()
-    scores, labelled = run["score"].to_numpy(), run["labelled"].to_numpy()
-    in_truth, in_used = truth.rows(ids), used.rows(ids)
-    for code, rows in groups(concepts.indices.to_numpy()):
-        concept, listed = concepts.dictionary[code].as_py(), np.sort(shot_of_row[rows])
-        if len(repeated := listed[1:][listed[1:] == listed[:-1]]):
+    codes = concepts.indices.to_numpy()
+    if (codes[1:] < codes[:-1]).any():
+        order = np.argsort(codes, kind="stable")
+        roomy = run.schema.set(0, pa.field("id", pa.large_string()))
+        run, codes = run.cast(roomy).take(order), codes[order]
+    names, scores = concepts.dictionary.to_pylist(), run["score"].to_numpy()
+    in_truth, in_used = truth.rows(run["id"]), used.rows(run["id"])
+    free = ~run["labelled"].to_numpy()
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(codes)) + 1).tolist(), len(codes)]):
+        concept, ids = names[codes[start]], run["id"][start:stop].combine_chunks()
+        # A concept at a time, as the whole run's ids would not fit in the processor's cache.
+        if len(ids.unique()) < len(ids):
             raise InputError(
-                f"{source}: id {ids[repeated[0]].as_py()!r} is ranked more than once for concept "
+                f"{source}: id {_repeated(ids)!r} is ranked more than once for concept "
                 f"{concept!r}. Keep one of its rows, and give each run a file of its own."
             )
         if concept not in truth.concepts:
             continue
-        rows = rows[~labelled[rows]]
+        rows = start + np.flatnonzero(free[start:stop])
         if concept in used.concepts:
-            rows = rows[used.verdicts(in_used[shot_of_row[rows]], concept) == UNKNOWN]
-        shot, score = shot_of_row[rows], scores[rows]
-        verdict = truth.verdicts(in_truth[shot], concept)
-        yield Block(concept, places(score, _tie_order(score, verdict == 1, ids, shot)), verdict)
+            rows = rows[used.verdicts(in_used[rows], concept) == UNKNOWN]
+        score, verdict = scores[rows], truth.verdicts(in_truth[rows], concept)
+        ties = _tie_order(score, verdict == 1, ids, rows - start)
+        yield Block(concept, places(score, ties), verdict)
 
 
-def _tie_order(score: np.ndarray, hit: np.ndarray, ids: pa.Array, shot: np.ndarray) -> np.ndarray:
+def _repeated(ids: pa.Array) -> str:
+    ascending = ids.sort()
+    return ascending[1:].filter(pc.equal(ascending[1:], ascending[:-1]))[0].as_py()
+
+
+def _tie_order(score: np.ndarray, hit: np.ndarray, ids: pa.Array, rows: np.ndarray) -> np.ndarray:
     """Rises with the id among shots that tie with a hit. Sorting the others' ids would be waste."""
     ascending, wanted = np.sort(score), score[hit]
     sharing = np.searchsorted(ascending, wanted, "right") - np.searchsorted(ascending, wanted)
     order = np.zeros(len(score), np.int64)
     if (sharing > 1).any():
         tied = np.flatnonzero(np.isin(score, wanted[sharing > 1]))
-        order[tied[pc.sort_indices(ids.take(shot[tied])).to_numpy()]] = np.arange(len(tied))
+        order[tied[pc.sort_indices(ids.take(rows[tied])).to_numpy()]] = np.arange(len(tied))
     return order

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klnp_spark.core.arrays import spans
+from klnp_spark.core.arrays import groups, spans
 from klnp_spark.labels import UNKNOWN, LabelTable
 
 POOLED = -2  # listed with no label: it could have been drawn for judging, and was not
@@ -12,48 +12,55 @@ VERDICTS = (POOLED, UNKNOWN, 0, 1)
 
 
 class Truth:
-    def __init__(self, labels: LabelTable, pooled: pa.Table | None) -> None:
-        self._labels, self._matrix = labels, labels.matrix
-        self.concepts = {concept: column for column, concept in enumerate(labels.concepts)}
-        if pooled:
-            cells = self._cells(pooled)
-            self._matrix[cells] = np.where(self._matrix[cells] < 0, POOLED, self._matrix[cells])
+    """A *cell* is a place in the flattened matrix of labels, which may be too large to copy."""
 
-    def forget(self, pairs: pa.Table) -> None:
-        """Say nothing more of these pairs of `id` and `concept`."""
-        if pairs:
-            cells = self._cells(pairs)
-            self._matrix[cells] = UNKNOWN
+    def __init__(self, labels: LabelTable, pooled: pa.Table | None = None) -> None:
+        self._labels, self._flat = labels, labels.matrix.ravel()
+        self.concepts = {concept: column for column, concept in enumerate(labels.concepts)}
+        listed = self._cells(pooled)
+        self._pooled = listed[self._flat[listed] == UNKNOWN]
+        rows, columns = np.divmod(self._pooled, len(self.concepts))
+        self._pooled_rows = {labels.concepts[column]: rows[at] for column, at in groups(columns)}
 
     def rows(self, ids: pa.Array) -> np.ndarray:
-        return positions(ids, self._labels.ids)
+        return _positions(ids, self._labels.ids) if self.concepts else np.full(len(ids), -1)
 
     def verdicts(self, rows: np.ndarray, concept: str) -> np.ndarray:
+        """For these rows of the labels, where -1 is a shot that they do not list."""
         verdicts, known = np.full(len(rows), UNKNOWN, np.int8), np.flatnonzero(rows >= 0)
-        verdicts[known] = self._matrix[rows[known], self.concepts[concept]]
+        verdicts[known] = self._labels.matrix[rows[known], self.concepts[concept]]
+        if concept in self._pooled_rows:
+            pooled = np.zeros(len(self._labels.ids) + 1, bool)
+            pooled[self._pooled_rows[concept]] = True
+            verdicts[pooled[rows]] = POOLED
         return verdicts
 
-    def totals(self) -> dict[str, np.ndarray]:
+    def totals(self, without: pa.Table) -> dict[str, np.ndarray]:
         """For each concept, how many shots have each of VERDICTS. UNKNOWN is not counted."""
-        width = len(self.concepts)
-        counts = np.zeros(width * len(VERDICTS), np.int64)
-        for part in spans(len(self._matrix), 2**20 // width):
-            flat = self._matrix[part].ravel()
-            cells = np.flatnonzero(flat != UNKNOWN)
-            bins = cells % width * len(VERDICTS) + (flat[cells] - POOLED)
-            counts += np.bincount(bins, minlength=len(counts))
-        return dict(zip(self.concepts, counts.reshape(width, -1), strict=True))
+        left_out = self._cells(without)
+        counts = self._count(np.setdiff1d(self._pooled, left_out, assume_unique=True))
+        counts -= self._count(left_out[self._flat[left_out] != UNKNOWN])
+        for part in spans(len(self._flat), 2**20):
+            counts += self._count(part.start + np.flatnonzero(self._flat[part] != UNKNOWN))
+        return dict(zip(self.concepts, counts.reshape(-1, len(VERDICTS)), strict=True))
 
-    def _cells(self, pairs: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Where these pairs are in the matrix, which from now on is a copy that may be changed."""
-        if self._matrix is self._labels.matrix:
-            self._matrix = self._matrix.copy()
+    def _count(self, cells: np.ndarray) -> np.ndarray:
+        """By concept and then by verdict, of cells that have a label or are pooled."""
+        verdicts = np.where(self._flat[cells] == UNKNOWN, POOLED, self._flat[cells])
+        bins = cells % len(self.concepts) * len(VERDICTS) + (verdicts - POOLED)
+        return np.bincount(bins, minlength=len(self.concepts) * len(VERDICTS))
+
+    def _cells(self, pairs: pa.Table | None) -> np.ndarray:
+        """The distinct cells, ascending, of some pairs of `id` and `concept`."""
+        if not pairs:
+            return np.empty(0, np.int64)
         rows = self.rows(pairs["id"])
-        columns = positions(pairs["concept"], pa.array(self._labels.concepts, pa.string()))
-        inside = (rows >= 0) & (columns >= 0)
-        return rows[inside], columns[inside]
+        columns = _positions(pairs["concept"], pa.array(self._labels.concepts, pa.string()))
+        cells = (rows * np.int64(len(self.concepts)) + columns)[(rows >= 0) & (columns >= 0)]
+        cells.sort()
+        return cells[np.diff(cells, prepend=-1) > 0]
 
 
-def positions(wanted: pa.Array, held: pa.Array) -> np.ndarray:
+def _positions(wanted: pa.Array, held: pa.Array) -> np.ndarray:
     """Where `held` has each wanted text, or -1."""
     return pc.index_in(wanted, value_set=held).fill_null(-1).to_numpy()

@@ -124,6 +124,13 @@ def test_used_labels_are_neither_hits_nor_misses():
     assert (result.ap, result.relevant, result.missed) == ({"c": 0.5}, {"c": 1}, 0)
 
 
+def test_a_shot_that_is_both_flagged_and_in_the_used_labels_leaves_once():
+    run = b"id,concept,score,labelled\na,c,4,true\np,c,3,true\nq,c,2,false\nb,c,1,false\n"
+    qrels = {"c": {"a": 1, "b": 1, "p": -1, "q": -1}}
+    result = of_run(run, qrels, used=truth_of({"c": {"a": 1, "p": 0}})[0])
+    assert (result.ap, result.relevant, result.pooled) == ({"c": 0.5}, {"c": 1}, 1)
+
+
 @pytest.mark.parametrize("cutoff", [None, 300])
 def test_inferred_ap_estimates_the_ap_of_full_judgements(cutoff):
     random, shots = np.random.default_rng(2), in_order(map(str, range(1000)))
