@@ -1,26 +1,27 @@
-"""Measuring runs: trec_eval's published values, and speed beside pytrec_eval.
+"""Measuring rankings: trec_eval's published values, and speed beside the alternatives.
 
-python benchmarks/evaluation.py [FOLDER]
+python benchmarks/evaluation.py [FOLDER] [--job JOB]...
 
-FOLDER holds results.test, qrels.test and out.test.aq, from the tests of NIST's trec_eval.
+FOLDER holds results.test, qrels.test and out.test.aq, from the tests of NIST's trec_eval. A JOB is
+a folder with an `archive` and its `truth.parquet`, as `whole_job.py` and `estimator.py` leave.
 """
 
-import sys
+import argparse
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytrec_eval
 from measure import verdict
+from shapes import timed
+from sklearn.metrics import average_precision_score
 
-from klnp_spark.evaluation import evaluate_run
-from klnp_spark.formats.runs import read_run
-from klnp_spark.formats.trec import read_qrels
+from klnp_spark import Archive
 from klnp_spark.formats.writers import write_table
-from klnp_spark.labels import LabelTable
 
 DEPTHS = (5, 10, 15, 20, 30, 100, 200, 500, 1000)
 # Concepts, shots ranked for each, shots judged for each, and shots in the collection.
@@ -31,10 +32,7 @@ SHAPES = {
 
 
 def ours(run: Path, qrels: Path, cutoff: int | None = None, depths: tuple[int, ...] = (10,)):
-    with run.open("rb") as ranked, qrels.open("rb") as judged:
-        table, rows = read_run([("run", ranked)], "run"), read_qrels(judged, "qrels")
-    truth, pooled = LabelTable.from_long(rows, "qrels"), rows.filter(pc.is_null(rows["label"]))
-    return evaluate_run(table, "run", truth, "qrels", cutoff, "relevant", False, depths, pooled)
+    return Archive(run.parent).evaluate_run(run, qrels, cutoff, "relevant", depths=depths)
 
 
 def theirs(run: Path, qrels: Path) -> dict[str, dict[str, float]]:
@@ -77,23 +75,47 @@ def write_job(folder: Path, concepts: int, ranked: int, judged: int, shots: int)
     return [folder / "x.run", folder / "x.qrels"]
 
 
-def race(name: str, files: list[Path]) -> None:
-    seconds, results = {ours: [], theirs: []}, {}
-    for contender in (ours, theirs) * 2:
-        start = time.perf_counter()
-        results[contender] = contender(*files)
-        seconds[contender].append(time.perf_counter() - start)
-    result, expected = results[ours], results[theirs]
+def race(name: str, *contenders: partial) -> list:
+    """Ours and then theirs, each as the better of two tries. Also their results."""
+    tries = [[timed(contender) for contender in contenders] for _ in range(2)]
+    first, second = (min(run[at][1] for run in tries) for at in (0, 1))
+    print(f"{name}: {first:.2f} s, and the alternative {second:.2f} s")
+    verdict("  times faster", second / first, 2)
+    return [result for result, _ in tries[0]]
+
+
+def beside_pytrec_eval(name: str, files: list[Path]) -> None:
+    result, expected = race(name, partial(ours, *files), partial(theirs, *files))
     pairs = {"map": result.ap, "infAP": result.inferred_ap, "P_10": result.precision[10]}
     gap = max(abs(pairs[key][topic] - expected[topic][key]) for key in pairs for topic in expected)
-    print(f"{name}: {min(seconds[ours]):.2f} s, and pytrec_eval {min(seconds[theirs]):.2f} s")
-    verdict("  times faster", min(seconds[theirs]) / min(seconds[ours]), 2)
     verdict("  largest difference", gap, 1e-9, at_most=True)
 
 
+def by_scikit_learn(scores: Path, truth: Path) -> float:
+    rows = pd.read_parquet(
+        scores, columns=["id", "concept", "score"], filters=[("labelled", "=", False)]
+    )
+    concepts = rows.merge(pd.read_parquet(truth)).groupby("concept")
+    return np.mean([average_precision_score(each.label, each.score) for _, each in concepts])
+
+
+def beside_scikit_learn(job: Path, scores: Path) -> None:
+    archive, truth = Archive(job / "archive"), job / "truth.parquet"
+    archive.export("scores", scores)
+    evaluate = partial(archive.evaluate, truth, None, judged_only=True)
+    result, expected = race(job.name, evaluate, partial(by_scikit_learn, scores, truth))
+    print(f"  MAP {result.map:.4f} and {expected:.4f}, which ranks equal scores together")
+
+
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        published(Path(sys.argv[1]))
-    for name, shape in SHAPES.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            race(name, write_job(Path(scratch), *shape))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, nargs="?")
+    parser.add_argument("--job", type=Path, action="append", default=[])
+    given = parser.parse_args()
+    if given.folder:
+        published(given.folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, shape in SHAPES.items():
+            beside_pytrec_eval(name, write_job(Path(scratch), *shape))
+        for job in given.job:
+            beside_scikit_learn(job, Path(scratch, "scores.parquet"))

@@ -1,6 +1,8 @@
 """Inputs of unusual shapes, from Fashion-MNIST, for timing the estimator and labelling."""
 
-from typing import NamedTuple
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import data
 import numpy as np
@@ -42,6 +44,11 @@ class Shape(NamedTuple):
 SHAPES = {
     "small": Shape(2000, 16, 1, 10),
     "wide": Shape(20_000, 1024, 1, 10),
-    "concepts": Shape(10_000, 16, 500, 8100),
+    "concepts": Shape(5000, 16, 500, 4050),
     "copies": Shape(100_000, 64, 39, 1000, copies=50),
 }
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start

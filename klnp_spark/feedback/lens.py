@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from klnp_spark.core.arrays import spans
 from klnp_spark.core.space import squared_distances
 from klnp_spark.learn.metrics import Metric, metrics_of
 from klnp_spark.store.messages import Rows
@@ -39,7 +40,10 @@ class Lens:
         return [metric.view for metric in self.metrics]
 
     def place(self, points: Rows) -> Placed:
-        placed = [metric.embed(points[metric.view]) for metric in self.metrics]
+        placed = [np.empty(points[view].shape, np.float32) for view in self.views]
+        for metric, part in zip(self.metrics, placed, strict=True):
+            for rows in spans(len(part), 2**17 // part.shape[1]):  # which stay in the cache
+                part[rows] = metric.embed(points[metric.view][rows])
         for part in placed if self.refined else ():
             # Halfway to a sphere, or bland shots near the mean would be everyone's neighbours.
             part /= (np.einsum("ij,ij->i", part, part)[:, None] + 1e-12) ** 0.25

@@ -98,7 +98,10 @@ class Session:
     def suggest(self, count: int = 20) -> list[str]:
         """Ids that are not yet labelled. There are fewer if only copies of them are left."""
         _check_count(count)
-        now = self.standing()
+        return self.batch(self.standing(), count)
+
+    def batch(self, now: Standing, count: int) -> list[str]:
+        """The same, from a standing that the caller has too."""
         skipped = [now.pool.row[id_] for id_ in self._skipped if id_ in now.pool.row]
         eligible = now.label == UNKNOWN
         eligible[skipped] = False

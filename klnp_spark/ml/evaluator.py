@@ -15,9 +15,7 @@ from klnp_spark.errors import InputError
 from klnp_spark.evaluation.measures import Options, mean
 from klnp_spark.formats.columns import listing
 from klnp_spark.ml.params import Columns, getter, param, setter
-from klnp_spark.ml.rows import find, labels_of, quoted, struct_of, wrong_label
-
-_PARTS = "truth", "score", "labelled"
+from klnp_spark.ml.rows import find, labels_of, quoted, wrong_label
 
 
 class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, DefaultParamsWritable):
@@ -44,13 +42,12 @@ class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, Defau
     def _evaluate(self, dataset: DataFrame) -> float:
         options = Options(self.getCutoff() or None, self.getDenominator(), True, ())
         cutoff, concepts = options.cutoff, self._columns("labelCol")
-        structs = dataset.select(
-            labels_of(dataset, concepts),
-            struct_of(_paths(dataset, self.getPredictionCol(), concepts), "double"),
-            struct_of(_paths(dataset, self.getLabelledCol(), concepts), "boolean"),
-        ).toDF(*_PARTS)
-        lists = structs.selectExpr(*(f"array({part}.*) as {part}" for part in _PARTS))
-        pairs = lists.select(sql.posexplode(sql.arrays_zip(*_PARTS))).select("pos", "col.*")
+        lanes = sql.arrays_zip(
+            labels_of(dataset, concepts).alias("truth"),
+            sql.array(*_paths(dataset, self.getPredictionCol(), concepts)).alias("score"),
+            sql.array(*_paths(dataset, self.getLabelledCol(), concepts)).alias("labelled"),
+        )
+        pairs = dataset.select(sql.posexplode(lanes)).select("pos", "col.*")
         judged = pairs.dropna().where(~sql.col("labelled"))
         order = Window.partitionBy("pos").orderBy(sql.desc("score"), "truth")
         ranked = judged.withColumn("rank", sql.row_number().over(order))

@@ -81,10 +81,8 @@ def fit(
 ) -> Fitted:
     spark = rows.sparkSession
     place = shared_place(spark)
-    listed = sql.expr("array(labels.*)")
-    chosen = _select(rows, shots, labels=labels_of(rows, concepts)).withColumn("labels", listed)
     judged = sql.expr("if(exists(labels, y -> nanvl(y, null) is not null), labels, null)")
-    chosen = chosen.withColumn("labels", judged)
+    chosen = _select(rows, shots, labels=labels_of(rows, concepts)).withColumn("labels", judged)
     if not has_ids:
         views = (sql.first(view).alias(view) for view in shots.views)
         votes = sql.flatten(sql.collect_list("labels")).alias("labels")

@@ -35,25 +35,21 @@ def shots_of(rows: DataFrame, views: list[str], id_name: str | None) -> Shots:
 
 
 def labels_of(rows: DataFrame, names: list[str]) -> Column:
-    """A struct of floats, which are null or NaN where unknown."""
-    paths = []
-    for name in names:
-        path, kind = find(rows, name)
+    """A list of floats, which are null or NaN where unknown."""
+    found = [find(rows, name) for name in names]
+    for name, (_, kind) in zip(names, found, strict=True):
         if not isinstance(kind, types.NumericType | types.BooleanType | types.NullType):
             raise InputError(
                 f"The label column {name!r} holds {kind.simpleString()} values. Give numbers or "
                 "booleans, and for several concepts a column each, in labelCols."
             )
-        paths.append(path)
-    return struct_of(paths, "float")
-
-
-def struct_of(paths: list[str], kind: str) -> Column:
-    """These columns as one, which `array(name.*)` makes a list of.
-
-    Each operation on a Column is several calls to the JVM, too slow to make for every concept.
-    """
-    return sql.struct(*paths).cast(f"struct<{','.join(f'c{n}:{kind}' for n in range(len(paths)))}>")
+    # An operation on a Column is several calls to the JVM, too slow to make for every concept.
+    mixed = len({kind for _, kind in found}) > 1
+    columns = (
+        sql.col(path).cast("float") if mixed and isinstance(kind, types.BooleanType) else path
+        for path, kind in found
+    )
+    return sql.array(*columns).cast("array<float>")
 
 
 def wrong_label(name: str, value: float) -> InputError:

@@ -54,7 +54,8 @@ def suggest(
             + did_you_mean(concept, set(library.ledger.counts()) - {session.concept})
         )
     if len(ids) < count:
-        progress.notice(f"Only {len(ids):,} distinct shots are left to label.")
+        among = "" if library.whole else f", among the {POOL:,} that a batch is chosen from"
+        progress.notice(f"Only {len(ids):,} distinct shots are left to label{among}.")
     batch = library.catalogue.shots(ids)
     columns = {
         "id": batch["id"],

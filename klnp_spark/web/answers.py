@@ -37,12 +37,12 @@ def batch(studio: Studio, concept: str, skipped: Sequence[str]) -> Json:
     session = studio.informed(concept)
     (ever := studio.hints_of(session).skipped).update(skipped)
     session.skip(ever - session.library.missing(list(ever)))  # a run may have removed some
-    ids = session.suggest(BATCH)
-    return summary(studio, session) | {"shots": cards(session, ids, session.standing())}
+    ids = session.batch(now := session.standing(), BATCH)
+    return summary(studio, session, now) | {"shots": cards(session, ids, now)}
 
 
-def summary(studio: Studio, session: Session) -> Json:
-    now, hints = session.standing(), studio.hints_of(session)
+def summary(studio: Studio, session: Session, now: Standing) -> Json:
+    hints = studio.hints_of(session)
     depth = int(np.clip(session.library.shots.count // 100 * 10, *_DEPTHS))
     unlabelled = now.ranking(max(depth, _GLIMPSE), [UNKNOWN])
     guided = now.wishes is not None
@@ -77,7 +77,7 @@ def listing(studio: Studio, concept: str, kind: str, text: str, start: int) -> J
         past = (id_ for id_, label in reversed(now.labels.items()) if label in wanted)
         ids = list(islice(past, end + 1))
     shots = cards(session, ids[start:end], now)
-    return summary(studio, session) | {"shots": shots, "more": len(ids) > end}
+    return summary(studio, session, now) | {"shots": shots, "more": len(ids) > end}
 
 
 def reasons(studio: Studio, concept: str, id: str) -> Json:

@@ -1,11 +1,16 @@
+import re
+import shlex
 import time
+from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
-from samples import snapshot
+from samples import ROOT, snapshot
 from stock import IDS, answer, fresh_copy, kind, open_library
 
 from klnp_spark import Archive
+from klnp_spark.cli import main
 from klnp_spark.errors import InputError
 from klnp_spark.feedback.opening import open_session
 from klnp_spark.feedback.session import STRATEGIES, Session
@@ -22,10 +27,10 @@ def stored(folder):
     return {tuple(row.values()) for row in Archive(folder).table("labels").to_pylist()}
 
 
-def batch_of(folder, concept, spark=None, strategy="auto", out=None):
+def batch_of(folder, concept, spark=None):
     library, progress = open_library(folder), Progress()
     archive = library.root, library.manifest, lambda: spark, progress
-    return suggest(*archive, concept, strategy, 20, out), progress.notices
+    return suggest(*archive, concept, "auto", 20, None), progress.notices
 
 
 def test_without_a_concept_nothing_is_stored(folder):
@@ -112,17 +117,27 @@ def test_the_executors_suggest_what_the_driver_does(folder, spark, monkeypatch):
     assert batch_of(folder, "c", spark)[0]["id"].to_pylist() == here
 
 
-def test_a_batch_goes_out_as_csv_and_its_labels_join_the_marks_in_a_run(folder, spark, tmp_path):
-    name, out = "<b>=1+1", tmp_path / "batch.csv"
+def test_the_manuals_batch_comes_back_and_joins_the_marks(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    folder, name = folder.rename("my-archive").absolute(), "<b>=1+1"
+    page = (ROOT / "docs" / "labelling.md").read_text("utf-8").replace("boat", name)
     session = Session(open_library(folder), ["0/000"], concept=name)
     session.mark({"1/001": False, "2/002": True})
     session.mark({"2/002": None})
     assert "Did you mean '<b>=1+1'" in batch_of(folder, "<b>=1+2")[1][0]
-    _, notices = batch_of(folder, name, strategy="co-svm", out=out)
-    head, *rows, skipped = out.read_text().splitlines()
-    assert all('"<b>=1+1"' in row for row in rows)
-    out.write_text("\n".join([head, *(r + ("yes" if '"0/' in r else "no") for r in rows), skipped]))
-    result = Archive(folder, spark).annotate(labels=out, method="klnp", views=["a"])
-    counts = result["concepts"][name]
-    assert (counts["positives"] + counts["negatives"], notices) == (21, [])
-    assert len(session.labels) == 21
+    ask, give = (shlex.split(c, comments=True) for c in re.findall(r"^klnp (.*)", page, re.M))
+    with suppress(SystemExit):
+        main(ask)
+    batch = pd.read_csv("batch.csv")
+    assert list(batch.concept) == [name] * 20
+    batch["label"] = [*("yes" if kind(id_) == "0" else "no" for id_ in batch.id[:19]), None]
+    batch.to_csv("batch.csv", index=False)
+    with suppress(SystemExit):
+        main([*give, "--method", "klnp", "--views", "a"])
+    counts = Archive(folder).status()["concepts"][name]
+    assert counts["positives"] + counts["negatives"] == len(session.labels) == 21
+
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    exec(code.replace("1000/1003.jpeg", "0/000"), made := {})
+    assert made["session"].ranking(1000)[-1] == made["batch"][1]
