@@ -1,5 +1,6 @@
 """The one way that kernels are compiled, and where the compiled code is kept."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Callable
@@ -9,9 +10,12 @@ from typing import Any
 
 import numba
 from numba import extending
+from numba.core.compiler_lock import global_compiler_lock
 
 # Reordering sums lets loops vectorise. Infinity keeps its meaning, unlike under full fastmath.
 _FAST_MATH = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy"}
+_OPTIONS |= {"cache": True, "nogil": True, "no_cfunc_wrapper": True}
 
 
 def _ensure_cache_home() -> None:
@@ -31,10 +35,28 @@ def _ensure_cache_home() -> None:
 _ensure_cache_home()
 
 
-# Compiled on first use, for one thread: Spark supplies the parallelism.
-_compile = partial(numba.njit, cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-kernel: Callable[..., Any] = _compile()
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile on first use, for one thread: Spark supplies the parallelism.
+
+    Processes take turns at each kernel. So each form is compiled once, and two forms never race
+    for one file of numba's cache, which would leave it with the wrong code for good.
+    """
+    dispatcher: Any = numba.njit(function, **_OPTIONS, **options)
+    unguarded, folder = dispatcher.compile, Path(dispatcher.stats.cache_path)
+
+    def in_turn(signature: Any) -> Any:
+        folder.mkdir(parents=True, exist_ok=True)
+        name = f"{function.__module__}.{function.__name__}.lock"
+        with global_compiler_lock, (folder / name).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return unguarded(signature)
+
+    dispatcher.compile = in_turn
+    return dispatcher
+
+
+kernel: Callable[..., Any] = _compile
 # For kernels that allocate nothing. Their views of arrays then cost no reference counting.
-bare_kernel: Callable[..., Any] = _compile(_nrt=False)
+bare_kernel: Callable[..., Any] = partial(_compile, _nrt=False)
 # For the few steps that are written in LLVM's own terms.
 intrinsic: Callable[..., Any] = extending.intrinsic

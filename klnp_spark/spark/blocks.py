@@ -27,7 +27,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from klnp_spark.errors import PlatformError
 from klnp_spark.progress import Progress
 from klnp_spark.spark.properties import PARQUET, SQL, WHOLE_FILES
-from klnp_spark.spark.session import spark_failures
+from klnp_spark.spark.session import LOCAL, spark_failures
 from klnp_spark.spark.shortcut import follow, stored_reference
 from klnp_spark.spark.slots import slots_for
 from klnp_spark.spark.task import Step, Task
@@ -84,7 +84,7 @@ class Blocks:
         self._serial, self._reported = 0, 0
         self._held = ExitStack()
         self._spill_to: Path | None = None
-        if re.fullmatch(r"local(\[.*\])?", str(self.context.master)):
+        if re.fullmatch(LOCAL, str(self.context.master)):
             self._spill_to = Path(self.context._temp_dir, f"klnp-{uuid.uuid4().hex}")
 
     def reader(self) -> Any:

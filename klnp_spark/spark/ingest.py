@@ -13,7 +13,7 @@ from klnp_spark.errors import ArchiveError, InputError
 from klnp_spark.formats.columns import listing
 from klnp_spark.spark import sorting
 from klnp_spark.spark.blocks import Messages, Notes, beside
-from klnp_spark.spark.job import PIPELINE, Job
+from klnp_spark.spark.job import Job
 from klnp_spark.spark.sorting import Edit, moments_kind, view_kind
 from klnp_spark.spark.sources import Source, Survey, check_same_views
 from klnp_spark.store.files import Location
@@ -173,9 +173,7 @@ def _choose_cuts(job: Job, survey: Survey, held: Stage | None, count: int, size:
         return []
     blocks = job.blocks
     share = _IDS_PER_BLOCK * count / (survey.rows + (held.info["count"] if held else 0))
-    # This is a run's first job, and has few tasks. The other workers can do their imports now.
-    idle = blocks.spark.range(job.slots, numPartitions=job.slots)
-    sampled = [blocks.source(idle, sorting.load, module=PIPELINE)]
+    sampled = []
     for shape, files in survey.groups:
         frame, read = shape.reader(blocks, files, size, 2**16, ids_only=True)
         arguments = {"read": read, "id_": shape.columns.id, "share": share}

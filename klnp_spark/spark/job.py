@@ -1,5 +1,6 @@
 """What every stage works with: Spark, the archive, the settings and the size of a block."""
 
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from pyspark.sql import SparkSession
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.blocks import Blocks, Notes, Work
+from klnp_spark.spark.session import LOCAL
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage, digest
 from klnp_spark.store.writer import Writer
@@ -20,8 +22,14 @@ if TYPE_CHECKING:  # these bring in numba, which can load while Spark starts
     from klnp_spark.learn.names import Namer
     from klnp_spark.spark.layout import View
 
-PIPELINE = "klnp_spark.spark.pipeline"
 _COPIES = 6  # blocks that a task of the graph's stages has room for
+
+
+def _prepare() -> None:
+    from klnp_spark.core.rehearsal import rehearse_if_new
+
+    rehearse_if_new()
+    import_module("klnp_spark.spark.pipeline")
 
 
 class Job:
@@ -47,9 +55,9 @@ class Job:
             return Blocks(self._session(), self.progress)
 
     def start(self) -> Blocks:
-        """Start Spark now, and meanwhile import the stages."""
+        """Start Spark now, and meanwhile get the stages ready."""
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(import_module, PIPELINE)
+            pool.submit(_prepare)
             return self.blocks
 
     @property
@@ -72,7 +80,7 @@ class Job:
         def size(name: str) -> int:
             return conf.getSizeAsMb(name) * 2**20 if conf.contains(name) else 0
 
-        if master.startswith("local") and not master.startswith("local-cluster"):
+        if re.fullmatch(LOCAL, master):
             # The JVM only passes blocks along, so Python is taken to have three times its heap.
             return (size("spark.driver.memory") or 2**30) * 3 // self.slots
         memory = size("spark.executor.memory") or 2**30

@@ -20,6 +20,7 @@ from klnp_spark.errors import ArchiveError, KlnpError, PlatformError
 from klnp_spark.java import java_problem
 from klnp_spark.spark.jvm import local_options
 
+LOCAL = r"local(\[.*\])?"  # the masters whose tasks run in the driver's JVM
 # Arrays travel as large binary records that do not compress.
 _DEFAULTS = {
     "spark.app.name": "klnp",
@@ -46,6 +47,9 @@ def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -
         for name, value in _DEFAULTS.items():
             conf.setIfMissing(name, value)
         conf.setIfMissing("spark.log.level", "ERROR")
+        local = re.fullmatch(LOCAL, conf.get("spark.master", ""))
+        if local and os.environ.get("PYSPARK_PYTHON") == sys.executable:
+            conf.setIfMissing("spark.python.daemon.module", "klnp_spark.spark.daemon")
         return SparkSession.builder.config(conf=conf).getOrCreate()
 
 

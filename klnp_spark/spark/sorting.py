@@ -1,9 +1,7 @@
 """The steps of the `shots` stage, as they run in a task. `ingest.py` orders them."""
 
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Iterator
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -39,12 +37,6 @@ def moments_kind(kind: str) -> str:
 
 def added_kind(kind: str) -> str:
     return f"added:{kind}"
-
-
-def load(batches: Iterator[pa.RecordBatch], module: str) -> Output:
-    deque(batches, 0)
-    import_module(module)
-    yield from ()
 
 
 def sample_new(batches: Iterator[pa.RecordBatch], read: Read, id_: str, share: float) -> Output:

@@ -1,0 +1,53 @@
+"""Compiling the kernels while Spark starts, on the first run after installing."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from klnp_spark.core.cells import train_cells
+from klnp_spark.core.copies import find_leaders
+from klnp_spark.core.lanes import LANES, MOST_LANES, spread_bits
+from klnp_spark.core.search import Nodes, Search
+from klnp_spark.core.solver import Solver
+from klnp_spark.core.space import fit_space, moments, pool
+from klnp_spark.core.topk import Nearest
+from klnp_spark.core.weights import Rule
+
+_SHOTS, _K = 40, 3
+
+
+def rehearse_if_new() -> None:
+    """In a process of its own, since compiling holds the interpreter's lock."""
+    if not any(Path(spread_bits.stats.cache_path).glob("lanes.spread_bits-*.nbi")):
+        subprocess.Popen(
+            [sys.executable, "-m", __name__],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+
+def rehearse() -> None:
+    """Rank a few shots, which calls each kernel as a job on float32 features does."""
+    points = np.random.default_rng(0).random((_SHOTS, 2), np.float32)
+    space, key = fit_space(pool([moments(points)]), "none"), np.arange(_SHOTS)
+    find_leaders(points, space, 0.0)
+    cells = train_cells(points, space, 1)
+    search = Search(cells, _K, Nodes(key, cells.assign(points), points, np.full(_SHOTS, np.inf)))
+    search.within(None)
+    nearest = Nearest(_SHOTS, _K)
+    nearest.offer(search.found())
+    neighbour = nearest.key.astype(np.int32)
+    weight = Rule(k=_K).weights(points, key, neighbour, space)[0]
+    starts = np.arange(_SHOTS + 1, dtype=np.int32) * _K
+    solver = Solver(starts, neighbour.ravel(), weight.ravel() / 2, 0)
+    for lanes in range(LANES, MOST_LANES + 1, LANES):
+        solver.longest_walk(np.ones((_SHOTS, lanes), bool))
+    solver.reach(np.ones(_SHOTS, np.uint64), np.empty(0, np.uint64))
+
+
+if __name__ == "__main__":
+    rehearse()
