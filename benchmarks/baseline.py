@@ -1,6 +1,6 @@
 """KLNP as a good engineer would script it for one machine, on every core.
 
-python benchmarks/baseline.py exact|approximate JOB_FOLDER SCORES.parquet
+python benchmarks/baseline.py exact|approximate JOB_FOLDER SCORES.parquet [K]
 """
 
 import os
@@ -107,4 +107,5 @@ def main(search: str, folder: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    K = int(sys.argv[4]) if sys.argv[4:] else K
+    main(*sys.argv[1:4])

@@ -39,8 +39,8 @@ def ours(job: Path, method: str, *settings: str) -> tuple[Run, float]:
     return run, score
 
 
-def script(job: Path, search: str) -> tuple[Run, float]:
-    run = measure(*BASELINE, search, job, job / "baseline.parquet")
+def script(job: Path, search: str, k: int = 30) -> tuple[Run, float]:
+    run = measure(*BASELINE, search, job, job / "baseline.parquet", str(k))
     truth = pd.read_parquet(job / "truth.parquet").pivot(index="id", columns="concept")["label"]
     scores = pd.read_parquet(job / "baseline.parquet").loc[truth.index]
     score = np.mean([average_precision_score(truth[name], scores[name]) for name in truth])
