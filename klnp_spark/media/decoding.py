@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
-from typing import BinaryIO, NamedTuple
+from itertools import islice
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import av
 from av.format import Flags
@@ -17,6 +18,7 @@ from klnp_spark.media.endings import cut_short
 from klnp_spark.media.guard import heartbeat
 
 Source = str | os.PathLike | BinaryIO
+Item = TypeVar("Item")
 
 MOST_PIXELS = 8192 * 8192
 _OPTIONS = {
@@ -28,6 +30,7 @@ _AFTERMATH = 32  # frames after a damaged packet in which a gap in time means lo
 _MOST_LOST_S = 600
 _REPEAT_BYTES = 8  # a packet this small only says to show the last frame again
 _RETRIES = 100  # a demuxer that has met bad bytes often finds its feet again
+_RUN, _RUN_PIXELS = 16, 2**21  # the most frames, and their pixels, to work ahead
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
@@ -110,6 +113,7 @@ class Video:
         self.end = 0  # the tick at which the last frame ends, once it has been read
         self._suspect = 0  # above 0 for some frames after a complaint, which alone means little
         self._tick = self._wary = 0
+        self._run = max(1, min(_RUN, _RUN_PIXELS // max(1, stream.width * stream.height)))
         self._undecoded: dict[int | None, int | None] = {}  # packets' times, and their places
 
     @property
@@ -137,6 +141,9 @@ class Video:
 
     def frames(self) -> Iterator[tuple[av.VideoFrame, Stamp]]:
         """In order of display. A lost frame's place is taken by the one before it."""
+        return _in_runs(self._frames(), self._run)
+
+    def _frames(self) -> Iterator[tuple[av.VideoFrame, Stamp]]:
         clock = Clock(self.period, self.time_base, self._container.format)
         # AVI stores only the order of decoding, and FFmpeg's first guesses from it can be off.
         is_avi, last, gap = self._container.format.name == "avi", None, 1.5 * self.period
@@ -177,8 +184,10 @@ class Video:
 
     def _decode(self) -> Iterator[av.VideoFrame]:
         decode, undecoded = self._stream.codec_context.decode, self._undecoded
-        for packet, byte in self._packets():
+        for packet, byte, after_fault in _in_runs(self._packets(), self._run):
             heartbeat()
+            if after_fault:
+                self._note_damage()
             if packet is not None:
                 if packet.size > _REPEAT_BYTES:
                     undecoded[packet.pts] = byte
@@ -191,25 +200,32 @@ class Video:
             except av.FFmpegError:
                 self._note_damage()
 
-    def _packets(self) -> Iterator[tuple[av.Packet | None, int | None]]:
-        """Ends with None, which drains the decoder."""
+    def _packets(self) -> Iterator[tuple[av.Packet | None, int | None, bool]]:
+        """Each, its place, and whether reading failed just before. None drains the decoder."""
         byte, failures = None, 0
         while failures < _RETRIES:
             try:
                 for packet in self._container.demux(self._stream):
                     if packet.size:
-                        byte, failures = packet.pos or byte, 0
-                        yield packet, byte
+                        byte = packet.pos or byte
+                        yield packet, byte, failures > 0
+                        failures = 0
                     elif packet.dts is None and packet.pos is None:
                         break  # PyAV's mark of the end, past which a late new stream trips it
                 break
             except (av.FFmpegError, OSError) as error:
-                self._note_damage()
                 failures += 1
                 if failures == _RETRIES or not isinstance(error, av.InvalidDataError):
                     self._broken_off = error.strerror or str(error)
                     break
-        yield None, None
+        yield None, None, failures > 0
+
+
+def _in_runs(items: Iterator[Item], size: int) -> Iterator[Item]:
+    """Taking turns at every frame, the demuxer, the decoder and the detector evict each other
+    from the processor's caches, which adds a tenth to the decoding of small pictures."""
+    while run := list(islice(items, size)):
+        yield from run
 
 
 def _main_stream(container: av.container.InputContainer) -> av.VideoStream:

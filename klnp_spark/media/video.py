@@ -36,7 +36,7 @@ class _TooLate(Exception):
 
 
 def probe(source: Source) -> VideoInfo:
-    """Decodes one frame. Raises Unreadable."""
+    """Decodes the first frames. Raises Unreadable."""
     with open_video(source) as video:
         _, stamp = _first(video.frames())
         return VideoInfo(video.duration_s, stamp.written if video.has_timestamps else None)
