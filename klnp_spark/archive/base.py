@@ -1,16 +1,17 @@
-"""What all of `Archive`'s methods stand on: locations, Spark, the lock and the manifest."""
+"""What all of `Archive`'s methods stand on: the lock, the manifest and the labels."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from klnp_spark.archive.files import Files, PathLike
 from klnp_spark.errors import ArchiveError, InputError
 from klnp_spark.progress import Progress
-from klnp_spark.store.files import Location, locate
+from klnp_spark.store.files import Location
 from klnp_spark.store.manifest import Manifest, read_manifest
 
 if TYPE_CHECKING:
@@ -23,57 +24,8 @@ if TYPE_CHECKING:
     from klnp_spark.spark.job import Job
     from klnp_spark.spark.sources import Source
 
-PathLike = str | os.PathLike[str]
 Result = TypeVar("Result")
 _ABANDONED_S = 86_400
-
-
-class Files:
-    """The way to a user's files, for which a Hadoop URI needs Spark."""
-
-    def __init__(
-        self,
-        spark: "SparkSession | None" = None,
-        master: str | None = None,
-        spark_properties: Mapping[str, str] | None = None,
-    ) -> None:
-        self._spark, self._start = spark, (master, spark_properties or {})
-
-    def _session(self) -> "SparkSession":
-        from klnp_spark.spark.session import start_spark
-
-        return self._spark or start_spark(*self._start)
-
-    def _locate(self, path: PathLike) -> Location:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(
-                f"A value of type {type(path).__name__} cannot be read. Give a path or, for a "
-                "table, a pandas or Spark DataFrame."
-            )
-        try:
-            return locate(path, self._session)
-        except OSError as error:
-            raise InputError(f"{path} cannot be reached: {error.strerror}") from None
-
-    def _read_labels(
-        self,
-        path: PathLike,
-        minus_one: "MinusOne | None",
-        source: "Source | None" = None,
-        footage: bool = False,
-    ) -> "LabelTable":
-        from klnp_spark.formats.labels import load_labels
-
-        if minus_one not in (None, "no", "unknown"):
-            raise InputError(f"−1 can mean no or unknown, not {minus_one!r}.")
-        return load_labels(self._locate(path), minus_one, self._numbering(source), footage)
-
-    def _numbering(self, source: "Source | None") -> "Callable[[], Numbering] | None":
-        """With no archive, the rows of a table with no ids count from 0."""
-        return None
-
-    def _has_footage(self, input: Location | None) -> bool:
-        return False
 
 
 class Base(Files):
@@ -121,13 +73,46 @@ class Base(Files):
     def _root(self) -> Location:
         return self._locate(self.path)
 
-    def _numbering(self, source: "Source | None") -> "Callable[[], Numbering]":
+    def _read_labels(
+        self,
+        path: PathLike,
+        minus_one: "MinusOne | None",
+        source: "Source | None" = None,
+        footage: bool = False,
+    ) -> "LabelTable":
         def numbering() -> "Numbering":
             manifest = read_manifest(self._root)
             held = manifest.stages["shots"].info.get("numbering", {}) if manifest else {}
             return source.numbering(held) if source else held
 
-        return numbering
+        given = self._load_labels(path, minus_one, numbering, footage)
+        self._check_spelling(given.concepts, path)
+        return given
+
+    def _check_spelling(self, concepts: Sequence[str], path: PathLike) -> None:
+        """`Boat` in this week's sheet must not start a concept beside last week's `boat`."""
+        from klnp_spark.formats.columns import plain_name
+
+        manifest = None
+        with suppress(OSError):  # taking the lock will say what is wrong
+            manifest = read_manifest(self._root)
+        scores = manifest and manifest.stages.get("scores")
+        if not manifest or set(concepts) <= set(scores.info["concepts"] if scores else ()):
+            return
+        held = self._logged().concepts
+        spelt = {plain_name(name): name for name in held}
+        for name in sorted(set(concepts).difference(held)):
+            if other := spelt.get(plain_name(name)):
+                raise InputError(
+                    f"{path}: the concept {name!r} differs from the archive's {other!r} only in "
+                    "letter case or spaces. Spell it the same way, or rename it."
+                )
+
+    def _logged(self) -> "LabelTable":
+        from klnp_spark.store.label_log import LabelLog
+
+        log = LabelLog(self._root)
+        return log.read(log.entries(self._manifest().label_entries))
 
     def _read_footage_labels(
         self, path: PathLike, minus_one: "MinusOne | None"

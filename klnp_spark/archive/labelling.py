@@ -56,14 +56,12 @@ class Labelling(Base):
         """Take back every label of a concept, and return their number."""
         from klnp_spark.store.label_log import LabelLog
 
-        log = LabelLog(self._root)
-        entries = log.entries(self._manifest().label_entries)
-        labels = log.read(entries)
+        labels, log = self._logged(), LabelLog(self._root)
         if concept not in labels.concepts:
             hint = did_you_mean(concept, labels.concepts)
             raise InputError(f"There are no labels for concept {concept!r}.{hint}")
         ids = labels.select([concept]).to_long()["id"].to_pylist()
-        log.mark(concept, dict.fromkeys(ids), entries)
+        log.mark(concept, dict.fromkeys(ids), log.entries())
         return len(ids)
 
     def serve(self, host: str = "127.0.0.1", port: int = 8765) -> None:
@@ -74,14 +72,11 @@ class Labelling(Base):
 
     def _check_taken_in(self, batch: Path) -> None:
         """The last batch may have been filled in, and its labels cannot be computed again."""
-        from klnp_spark.store.label_log import LabelLog
-
         try:
             given = self._read_judged(batch, None)
         except InputError:
             return  # no table of labels, so it is replaced like any other output
-        log = LabelLog(self._root)
-        news, corrections = log.read(log.entries(self._manifest().label_entries)).changes(given)
+        news, corrections = self._logged().changes(given)
         if news.count > corrections:
             raise InputError(
                 f"{batch} has labels that the archive lacks. Take them in with `klnp annotate "

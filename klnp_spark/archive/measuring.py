@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from klnp_spark.archive.base import Base, Files, changes_of
+from klnp_spark.archive.base import Base, changes_of
+from klnp_spark.archive.files import Files
 from klnp_spark.errors import InputError
 from klnp_spark.frames import Table, takes_frames
 from klnp_spark.store.files import user_files
@@ -102,8 +103,8 @@ def _evaluate_run(
     from klnp_spark.evaluation import evaluate_run
     from klnp_spark.formats.runs import read_run
 
-    known, location = files._read_labels(truth, minus_one), files._locate(run)
-    used = None if labels is None else files._read_labels(labels, minus_one)
+    known, location = files._load_labels(truth, minus_one), files._locate(run)
+    used = None if labels is None else files._load_labels(labels, minus_one)
     try:
         with ExitStack() as opened:
             parts = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]

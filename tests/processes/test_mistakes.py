@@ -19,7 +19,7 @@ from klnp_spark.cli.printing import in_order
 def archive(tmp_path, monkeypatch):
     """60 shots, of which 27 are labelled for each of c000, c001 and c002."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("klnp_spark.archive.base.Files._session", None)
+    monkeypatch.setattr("klnp_spark.archive.files.Files._session", None)
     shutil.unpack_archive(ROOT / "tests/archives/format-1.zip", "a")
     return Archive.open("a")
 
@@ -49,6 +49,13 @@ def test_a_concept_is_forgotten(archive):
     assert archive.status()["new_labels"]
     with pytest.raises(KlnpError, match="no labels for concept 'c001'"):
         archive.forget("c001")
+
+
+def test_another_letter_case_is_no_new_concept(archive, tmp_path):
+    (tmp_path / "more.csv").write_text("id,concept,label\nx,c000,1\nx,C001,1\n")
+    for command in "annotate a --labels more.csv", "evaluate a --truth more.csv":
+        with pytest.raises(KlnpError, match="'C001' differs from the archive's 'c001'"):
+            klnp(command)
 
 
 @pytest.mark.parametrize(
