@@ -42,7 +42,7 @@ class Progress:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = self._printed = time.perf_counter()
-        self._stage, self._detail = name, f": {_DOING[name]}" if name in _DOING else ""
+        self._stage, self._detail = name, ""
         columns = (
             bars.SpinnerColumn(),
             bars.TextColumn("{task.description}", markup=False),
@@ -51,12 +51,12 @@ class Progress:
         )
         terminal = self._console.is_terminal
         if not terminal:
-            self._console.print(f"{self.activity} ...")
+            self._console.print(self._caption, soft_wrap=True)
         bar = bars.Progress(
             *columns, console=self._console, transient=True, disable=not terminal,
             redirect_stdout=False, redirect_stderr=False,
         )  # fmt: skip
-        bar.add_task(self.activity, total=None)
+        bar.add_task(self._caption, total=None)
         try:
             with bar:
                 self._bar = bar
@@ -73,8 +73,14 @@ class Progress:
     def activity(self) -> str:
         return self._stage + self._detail
 
+    @property
+    def _caption(self) -> str:
+        if self._detail:
+            return self.activity
+        return f"{self._stage} ... {_DOING.get(self._stage, '')}".rstrip()
+
     def tasks(self, done: int, total: int) -> None:
-        text = self.activity
+        text = self._caption
         if bar := self._bar:
             bar.update(bar.task_ids[0], description=text, completed=done, total=total)
         if not self._console.is_terminal and time.perf_counter() > self._printed + _PLAIN_INTERVAL:

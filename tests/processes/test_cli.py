@@ -29,7 +29,7 @@ def annotated(job, tmp_path_factory):
 
 def test_a_run_shows_stages_then_top_shots_and_times(annotated, job):
     folder, run = annotated
-    assert all(re.fullmatch(r"[a-z]+: .+ \.\.\.", line) for line in run.stderr.splitlines())
+    assert all(re.fullmatch(r"[a-z]+ \.\.\. .+", line) for line in run.stderr.splitlines())
     assert Archive(folder / "archive").status()["concepts"]["c000"]["top"][0]["id"] in run.stdout
     assert re.search(r"Took .* s: spark .*, neighbours .*, scores ", run.stdout)
     assert scores_of(Archive(folder / "archive")) == job.scores(k=12)

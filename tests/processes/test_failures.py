@@ -26,7 +26,7 @@ def start(*arguments):
 
 def stage(line):
     """The stage that this line of progress starts, if it starts one."""
-    return line.endswith(" ...\n") and line.partition(":")[0]
+    return " ..." in line and not line.endswith("tasks)\n") and line.split()[0]
 
 
 def kill(process):
@@ -99,7 +99,7 @@ def test_ctrl_c_leaves_one_line_and_no_trace(job, tmp_path):
         assert "shots" in map(stage, driver.stderr)
         time.sleep(1)  # into a call to the JVM
         driver.send_signal(signal.SIGINT)
-        said = [line for line in driver.stderr if not stage(line)]
+        said = [line for line in driver.stderr if " ..." not in line]
         assert driver.wait() == 130
     assert [line.split()[0] for line in said] == ["Interrupted."]
 
