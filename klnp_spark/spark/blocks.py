@@ -15,7 +15,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,9 +28,9 @@ from klnp_spark.errors import PlatformError
 from klnp_spark.progress import Progress
 from klnp_spark.spark.properties import PARQUET, SQL, WHOLE_FILES
 from klnp_spark.spark.session import LOCAL, spark_failures
-from klnp_spark.spark.shortcut import follow, stored_reference
+from klnp_spark.spark.shortcut import follow, spill, store, stored_reference
 from klnp_spark.spark.slots import slots_for
-from klnp_spark.spark.task import Step, Task
+from klnp_spark.spark.task import Sink, Step, Task
 from klnp_spark.store.files import LocalLocation, Location
 from klnp_spark.store.messages import ARROW_SCHEMA, PART_BYTES, Rows, read_records, unpack
 from klnp_spark.store.stage import Stage, part_files
@@ -56,9 +56,15 @@ class Work(NamedTuple):
     inputs: DataFrame
     task: Task
     udf: str  # the method of the task that Spark calls
+    spill_to: Path | None  # in local mode, where messages wait for the next step
 
-    def frame(self, write_to: Path | None = None) -> DataFrame:
-        call = getattr(self.task._replace(write_to=write_to), self.udf)
+    def frame(self) -> DataFrame:
+        """The messages, for another step."""
+        return self.sent(partial(spill, folder=self.spill_to) if self.spill_to else iter)
+
+    def sent(self, sink: Sink) -> DataFrame:
+        """What `sink` passes on of the messages."""
+        call = getattr(self.task._replace(sink=sink), self.udf)
         apply = self.inputs.mapInPandas if self.udf == "on_frames" else self.inputs.mapInArrow
         return apply(lambda batches: call(iter(batches)), _SCHEMA)
 
@@ -99,15 +105,15 @@ class Blocks:
 
     def step(self, messages: DataFrame, step: Step, **arguments: Any) -> Work:
         """Call `step(inbox, **arguments)` on each partition. It gets a broadcast's value."""
-        return Work(messages, self._task(step, arguments), "on_batches")
+        return self._work(messages, step, arguments, "on_batches")
 
     def pandas_step(self, messages: DataFrame, step: Step, **arguments: Any) -> Work:
         """The same, as a pandas UDF."""
-        return Work(messages, self._task(step, arguments), "on_frames")
+        return self._work(messages, step, arguments, "on_frames")
 
     def source(self, table: DataFrame, step: Step, **arguments: Any) -> Work:
         """The same for any other table, which the step gets as Arrow batches."""
-        return Work(table, self._task(step, arguments), "on_table")
+        return self._work(table, step, arguments, "on_table")
 
     def deliver(self, messages: Messages, blocks: int, by_turn: bool = False) -> DataFrame:
         """Shuffle each message to the partition with its block's number."""
@@ -151,10 +157,9 @@ class Blocks:
         with self._job() as notes:
             if self._spill_to and isinstance(folder, LocalLocation):
                 folder.path.mkdir(parents=True)
-                work.frame(folder.path).collect()
+                work.sent(partial(store, folder=folder.path)).collect()
             else:
-                whole = work._replace(task=work.task._replace(spill_to=None))
-                whole.frame().write.options(**PARQUET).parquet(folder.uri)
+                work.sent(iter).write.options(**PARQUET).parquet(folder.uri)
         return Stage(folder, "", part_files(folder), {}), notes
 
     def run(self, messages: Messages) -> Notes:
@@ -175,9 +180,9 @@ class Blocks:
         for name, value in properties.items():
             self.spark.conf.set(name, str(value))
 
-    def _task(self, step: Step, arguments: dict[str, Any]) -> Task:
+    def _work(self, inputs: DataFrame, step: Step, arguments: dict[str, Any], udf: str) -> Work:
         self._serial += 1
-        return Task(step, arguments, self._notes, self._serial, self._spill_to)
+        return Work(inputs, Task(step, arguments, self._notes, self._serial), udf, self._spill_to)
 
     @staticmethod
     def _release(free: Any, held: ExitStack) -> None:

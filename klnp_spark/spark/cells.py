@@ -23,9 +23,10 @@ from klnp_spark.store.stage import Stage, digest
 _CELL_ROWS = 160  # smaller cells need fewer distances, and make for less efficient products
 _SAMPLE_PER_CELL, _LEAST_PER_CELL = 16, 6
 _SAMPLE_VALUES = 2**26  # past this the sample stops growing, and cells grow instead
-_WORTH_A_CORE = 50_000  # rows; sharing out fewer costs more in shuffles than it gains
+_WORTH_A_CORE = 25_000  # rows; sharing out fewer costs more in shuffles than it gains
 _SCALE_SLACK = 0.05  # how far a large archive's columns may be from standard before it is rescaled
-QUERIES = 1000  # nodes on which recall is measured
+_LARGE = 50_000  # shots
+_QUERIES = 1000  # nodes on which recall is measured
 
 
 class _Plan(NamedTuple):
@@ -61,7 +62,7 @@ def _still_fits(job: Job, cells: Stage, shots: Stage) -> bool:
             view.cells.space,
             fit_space(pool([shots.rows(kind)]), job.settings.features.scale),
         )
-        slack = _SCALE_SLACK if shots.info["count"] > _WORTH_A_CORE else 0
+        slack = _SCALE_SLACK if shots.info["count"] > _LARGE else 0
         same = np.allclose(old.scale / old.unit, new.scale / new.unit, slack, 0)
         if not (same and old.standardised == new.standardised and 0.2 < old.unit / new.unit < 5):
             return False
@@ -140,6 +141,6 @@ def _train(inbox: Inbox, plans: list[_Plan], settings: Settings) -> Output:
         "unit": space.unit,
         "standardised": space.standardised,
         "copy_radius": radius,
-        "query_share": min(1.0, QUERIES / nodes),
+        "query_share": min(1.0, _QUERIES / nodes),
     }
     yield Note("view", (plan.name, info))

@@ -14,11 +14,12 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
 from klnp_spark.store.messages import Deferred, Record
-from klnp_spark.store.parts import Part, reading_part
+from klnp_spark.store.parts import Part, reading_part, write_part
 
 _INLINE_BYTES = 16_384  # smaller data is quicker to send than to look up
 _ARROW = 0xFF  # the first byte of any Arrow stream
@@ -41,6 +42,17 @@ def spill(batches: Iterable[list[Record]], folder: Path) -> Iterator[list[Record
             sent.append(record)
     if sent:
         yield sent
+
+
+def store(batches: Iterable[list[Record]], folder: Path) -> Iterable[list[Record]]:
+    """Write the task's file of a stage, and leave the JVM nothing to write."""
+    write_part(folder / f"part-{partition_number():05}.parquet", batches)
+    return ()
+
+
+def partition_number() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
 
 
 def follow(records: Iterable[Record]) -> Iterator[Record]:

@@ -6,7 +6,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import count
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from klnp_spark.core.arrays import groups
 from klnp_spark.errors import KlnpError
 from klnp_spark.spark.session import smuggle
-from klnp_spark.spark.shortcut import follow, spill
+from klnp_spark.spark.shortcut import follow, partition_number
 from klnp_spark.store.messages import (
     PART_BYTES,
     Message,
@@ -30,7 +29,6 @@ from klnp_spark.store.messages import (
     take,
     unpack,
 )
-from klnp_spark.store.parts import write_part
 
 
 class Note(NamedTuple):
@@ -41,6 +39,7 @@ class Note(NamedTuple):
 
 
 Output = Iterator[Message | Note]
+Sink = Callable[[Iterator[list[Record]]], Iterable[list[Record]]]  # takes what a step sends
 Step = Callable[..., Iterable[Message | Note]]
 
 
@@ -86,8 +85,7 @@ class Task(NamedTuple):
     arguments: dict[str, Any]
     notes: Accumulator
     serial: int
-    spill_to: Path | None  # in local mode, for what is sent
-    write_to: Path | None = None  # in local mode, for what is stored
+    sink: Sink = iter
 
     def on_frames(self, frames: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         """As a pandas UDF."""
@@ -102,7 +100,7 @@ class Task(NamedTuple):
 
     def on_table(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """As an Arrow UDF on a user's table, whose batches the step gets as they are."""
-        return map(as_batch, self._send(self._run(batches, _partition())))
+        return map(as_batch, self._send(self._run(batches, partition_number())))
 
     def _on_records(self, records: Iterator[Record]) -> Iterator[list[Record]]:
         inbox = Inbox(follow(records))
@@ -112,10 +110,7 @@ class Task(NamedTuple):
 
     def _send(self, batches: Iterator[list[Record]]) -> Iterator[list[Record]]:
         try:
-            if self.write_to:
-                write_part(self.write_to / f"part-{_partition():05}.parquet", batches)
-            else:
-                yield from spill(batches, self.spill_to) if self.spill_to else batches
+            yield from self.sink(batches)
         except KlnpError as error:
             raise smuggle(error) from None
 
@@ -142,11 +137,6 @@ class Task(NamedTuple):
         if batch:
             yield batch
         pa.default_memory_pool().release_unused()  # the worker lives on, for other stages
-
-
-def _partition() -> int:
-    context = TaskContext.get()
-    return context.partitionId() if context else 0
 
 
 @cache
