@@ -1,6 +1,5 @@
-"""Compiling the kernels while Spark starts, on the first run after installing."""
+"""Getting the kernels ready while Spark starts."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,15 +18,13 @@ from klnp_spark.core.weights import Rule
 _SHOTS, _K = 40, 3
 
 
-def rehearse_if_new() -> None:
-    """In a process of its own, since compiling holds the interpreter's lock."""
-    if not any(Path(spread_bits.stats.cache_path).glob("lanes.spread_bits-*.nbi")):
-        subprocess.Popen(
-            [sys.executable, "-m", __name__],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
+def prepare_kernels() -> None:
+    """Load them. On the first run after installing, have another process compile them instead."""
+    if any(Path(spread_bits.stats.cache_path).glob("lanes.spread_bits-*.nbi")):
+        rehearse()
+    else:
+        quiet = subprocess.DEVNULL
+        subprocess.Popen([sys.executable, "-m", __name__], stdin=quiet, stdout=quiet, stderr=quiet)
 
 
 def rehearse() -> None:

@@ -25,13 +25,6 @@ if TYPE_CHECKING:  # these bring in numba, which can load while Spark starts
 _COPIES = 6  # blocks that a task of the graph's stages has room for
 
 
-def _prepare() -> None:
-    from klnp_spark.core.rehearsal import rehearse_if_new
-
-    rehearse_if_new()
-    import_module("klnp_spark.spark.pipeline")
-
-
 class Job:
     def __init__(
         self,
@@ -55,9 +48,9 @@ class Job:
             return Blocks(self._session(), self.progress)
 
     def start(self) -> Blocks:
-        """Start Spark now, and meanwhile get the stages ready."""
+        """Start Spark now, and meanwhile import the stages."""
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(_prepare)
+            pool.submit(import_module, "klnp_spark.spark.pipeline")
             return self.blocks
 
     @property

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from py4j.protocol import Py4JError
@@ -18,9 +18,11 @@ from pyspark.sql import SparkSession
 from klnp_spark import errors
 from klnp_spark.errors import ArchiveError, KlnpError, PlatformError
 from klnp_spark.java import java_problem
+from klnp_spark.spark import daemon
 from klnp_spark.spark.jvm import local_options
 
 LOCAL = r"local(\[.*\])?"  # the masters whose tasks run in the driver's JVM
+_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # far fewer page faults
 # Arrays travel as large binary records that do not compress.
 _DEFAULTS = {
     "spark.app.name": "klnp",
@@ -29,7 +31,7 @@ _DEFAULTS = {
     "spark.shuffle.spill.compress": "false",
     "spark.broadcast.compress": "false",
     "spark.shuffle.checksum.enabled": "false",
-    "spark.executorEnv.GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # far fewer page faults
+    **{f"spark.executorEnv.{name}": value for name, value in _MALLOC.items()},
     "spark.buffer.size": str(2**20),
 }
 
@@ -47,15 +49,20 @@ def start_spark(master: str | None = None, properties: Mapping[str, str] = {}) -
         for name, value in _DEFAULTS.items():
             conf.setIfMissing(name, value)
         conf.setIfMissing("spark.log.level", "ERROR")
-        local = re.fullmatch(LOCAL, conf.get("spark.master", ""))
-        if local and os.environ.get("PYSPARK_PYTHON") == sys.executable:
-            conf.setIfMissing("spark.python.daemon.module", "klnp_spark.spark.daemon")
+        if _workers_are_ours(conf.get("spark.master", "")):
+            conf.setIfMissing("spark.python.daemon.module", daemon.__name__)
         return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _workers_are_ours(master: str) -> bool:
+    """Whether tasks run on this machine and in this Python."""
+    return bool(re.fullmatch(LOCAL, master)) and os.environ.get("PYSPARK_PYTHON") == sys.executable
 
 
 def _launch_jvm(given: dict[str, str]) -> None:
     properties = {"spark.log.level": "WARN"}
     master = given.get("spark.master", "local[*]")
+    sockets = len(tempfile.gettempdir()) < 50  # a Unix socket's path must be short
     if master.startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         asked = re.match(r"local\[(\d+)", master)
@@ -66,7 +73,7 @@ def _launch_jvm(given: dict[str, str]) -> None:
             "spark.driver.host": "127.0.0.1",
             "spark.driver.memory": f"{max(min(512 * max(slots, 2), _memory_mb() // 4), 768)}m",
             "spark.driver.extraJavaOptions": local_options(),
-            "spark.python.unix.domain.socket.enabled": str(len(tempfile.gettempdir()) < 50).lower(),
+            "spark.python.unix.domain.socket.enabled": str(sockets).lower(),
         }
         given.pop("spark.master", None)
     # The JVM inherits its output streams for good, so point them at a log while it starts.
@@ -77,7 +84,10 @@ def _launch_jvm(given: dict[str, str]) -> None:
     try:
         os.dup2(descriptor, 1)
         os.dup2(descriptor, 2)
-        SparkContext._ensure_initialized(conf=SparkConf().setAll([*(properties | given).items()]))
+        conf = SparkConf().setAll([*(properties | given).items()])
+        early = sockets and _workers_are_ours(master)
+        with daemon.standing_by(_MALLOC | {"OMP_NUM_THREADS": "1"}) if early else nullcontext():
+            SparkContext._ensure_initialized(conf=conf)
     except PySparkException:
         if problem := java_problem():  # only now, as asking Java its version takes a while
             raise PlatformError(problem) from None

@@ -1,0 +1,61 @@
+"""What makes local mode start quickly."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from klnp_spark.spark import jvm
+
+
+def test_workers_are_forked_from_the_standby_and_other_daemons_start_alone(spark):
+    def report(batches):
+        import pyarrow as pa
+
+        list(batches)
+        yield pa.record_batch({"parent": [psutil.Process().parent().cmdline()[3]]})
+
+    # Spark starts another daemon for another environment, which the first caller has used up.
+    assert (
+        spark.range(1, numPartitions=1).mapInArrow(report, "parent string").head()[0] == "standby"
+    )
+    rows = spark.sparkContext.parallelize([0], 1)
+    rows.context.environment["ANOTHER"] = "1"
+    try:
+        assert rows.map(lambda _: os.environ["ANOTHER"]).collect() == ["1"]
+    finally:
+        del rows.context.environment["ANOTHER"]
+
+
+def test_an_unused_standby_ends_with_its_run():
+    script = (
+        "import psutil; from klnp_spark.spark.daemon import standing_by\n"
+        "with standing_by({}): print(psutil.Process().children()[0].pid)"
+    )
+    pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)
+    assert eventually(
+        lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+    )
+
+
+def test_classes_are_archived_only_after_a_run_that_ran_a_task(spark, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    exits = []
+    monkeypatch.setattr("atexit.register", lambda *call: exits.append(call))
+    for names in "", "org/apache/spark/sql/execution/python/ArrowPythonRunner$\n":
+        assert not list(tmp_path.glob("*/*"))
+        listed = jvm.local_options().partition("DumpLoadedClassList=")[2].strip('"')
+        Path(listed).write_text(f"java/lang/Object\n{names}java/lang/Str")
+        function, *arguments = exits.pop()
+        function(*arguments)
+    assert eventually(lambda: "SharedArchiveFile" in jvm.local_options())
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 180
+    while not holds() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return holds()
