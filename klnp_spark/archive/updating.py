@@ -87,11 +87,13 @@ class Updating(Base):
         """
         import pyarrow as pa
 
-        from klnp_spark.formats.writers import write_table
+        from klnp_spark.formats.writers import output_format, write_table
         from klnp_spark.spark.sorting import Edit
         from klnp_spark.spark.sources import Source
         from klnp_spark.spark.trials import score_new
 
+        if out is not None:
+            output_format(local_file(out))  # now, and not after the whole run
         footage = self._has_footage(location := self._locate(input))
         with self._trial(settings) as job:
             if footage:
@@ -155,7 +157,10 @@ class Updating(Base):
 
         held = None
         with suppress(OSError):  # taking the lock will say what is wrong
-            held = read_manifest(self._root)
+            if not ((held := read_manifest(self._root)) or input):
+                raise InputError(
+                    f"{self._root} has no shots yet. Give footage or features with --input."
+                )
         if not (input and exists(input)):
             return bool(held and "catalogue" in held.stages)
         footage = is_footage(input, self._root)

@@ -148,9 +148,6 @@ def score(
     changes: Changes = None,
 ) -> None:
     """Score other shots, without adding them to the archive."""
-    from klnp_spark.formats.writers import output_format
-
-    output_format(Path(out))  # now, and not after the whole run
     archive, settings = open_archive(folder, master, config, changes)
     typer.echo(f"Wrote {archive.score(path, out, settings=settings):,} rows to {out}.", err=True)
 

@@ -44,17 +44,20 @@ def ingest(job: Job, source: Source | None, held: Stage | None, edit: Edit) -> S
         if source is None and not edit.removing and held.info["block_mb"] == block_mb:
             job.stages["shots"] = held
             return held
-    return merge_shots(job, source, held, edit)
+    return merge_shots(job, source, held, edit, "catalogue" not in job.stages)  # footage tells
 
 
-def merge_shots(job: Job, source: Source | None, held: Stage | None, edit: Edit) -> Stage:
+def merge_shots(
+    job: Job, source: Source | None, held: Stage | None, edit: Edit, tell: bool = False
+) -> Stage:
+    """With `tell`, the user hears how many shots came and went."""
     made_from = [
         held and held.key,
         source and source.fingerprint,
         job.settings.memory.block_mb,
         edit,
     ]
-    return job.stage("shots", made_from, partial(_build, job, source, held, edit))
+    return job.stage("shots", made_from, partial(_build, job, source, held, edit, tell))
 
 
 def first_numbers(shots: Stage) -> np.ndarray:
@@ -63,7 +66,7 @@ def first_numbers(shots: Stage) -> np.ndarray:
 
 
 def _build(
-    job: Job, source: Source | None, held: Stage | None, edit: Edit, folder: Location
+    job: Job, source: Source | None, held: Stage | None, edit: Edit, tell: bool, folder: Location
 ) -> dict[str, Any]:
     before = held.info if held else _NO_SHOTS
     survey = Survey([], before["views"], 0, (), before.get("numbering", {}))
@@ -111,7 +114,9 @@ def _build(
         delivered = blocks.deliver(beside(*routed), len(cuts) + 1)
         merged = blocks.step(delivered, sorting.merge, source=name, kinds=kinds, edit=edit, few=few)
         notes = blocks.write(merged, folder)[1]
-    sizes, added, dropped = _account(job, notes, len(cuts) + 1, before["count"], name, edit)
+    sizes, added, dropped, remarks = _account(notes, len(cuts) + 1, before["count"], name, edit)
+    for remark in remarks if tell and held else ():
+        job.progress.notice(remark)
     # An input that was seen before a removal must be read again, as it may bring shots back.
     inputs = [digest(before["inputs"], edit)] if dropped else before["inputs"]
     inputs = [*inputs, source.fingerprint] if source else inputs
@@ -131,9 +136,9 @@ def _build(
 
 
 def _account(
-    job: Job, notes: Notes, blocks: int, before: int, source: str, edit: Edit
-) -> tuple[list[int], int, int]:
-    """Each block's size, and how many shots came and went."""
+    notes: Notes, blocks: int, before: int, source: str, edit: Edit
+) -> tuple[list[int], int, int, list[str]]:
+    """Each block's size, and how many shots came and went, in numbers and in words."""
     counts = np.zeros((blocks, 4), int)
     for block, *numbers in notes["block"]:
         counts[block] = numbers
@@ -151,10 +156,7 @@ def _account(
         f"{dropped:,} shots were removed. Their labels are kept, unused.": dropped > replaced,
         f"The archive keeps its {others:,} shots that are not in {source}.": given and others,
     }
-    for remark, applies in remarks.items():
-        if applies and before and "catalogue" not in job.stages:  # footage tells of its files
-            job.progress.notice(remark)
-    return counts[:, 0].tolist(), added, dropped
+    return counts[:, 0].tolist(), added, dropped, [text for text in remarks if remarks[text]]
 
 
 def _agree(held: dict[str, dict], new: dict[str, dict], source: str) -> dict[str, dict]:

@@ -71,7 +71,7 @@ class Labels:
             numbers = _number_ids(self._job, self._job.stages["shots"], ids)
         absent = ids.filter(numbers < 0)
         if len(unknown := absent.filter(pc.is_in(absent, news.ids))):
-            more = f" (nor have {len(unknown) - 1:,} more of its ids)" if len(unknown) > 1 else ""
+            more = f", and so it is with {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
             raise InputError(
                 f"{source}: id {unknown[0].as_py()!r} has a label but no shot in the archive"
                 f"{more}. Correct the id, or add the shot's features."

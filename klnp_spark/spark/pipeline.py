@@ -37,8 +37,6 @@ def annotate(
     """
     writer, settings, log = job.writer, job.settings, LabelLog(job.writer.root)
     held = None if edit.afresh else writer.manifest.stages.get("shots")
-    if source is None and held is None:
-        raise InputError(f"{writer.root} has no shots yet. Give footage or features with --input.")
     entries = log.entries(writer.manifest.label_entries)
     logged = log.read(entries)
     news, corrected = logged.changes(given)

@@ -17,6 +17,7 @@ from klnp_spark.spark.sources import Source
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.messages import unpack
+from klnp_spark.store.stage import Stage
 from klnp_spark.tables import Stream, Tables
 
 
@@ -27,7 +28,7 @@ def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None,
         from klnp_spark.spark.footage.views import find_namer
 
         job.namer = find_namer(job, catalogue.info["models"])
-    labels = _labels(job)
+    labels = _labels(job, _logged(job))
     for method in methods:
         job.settings = given.updated({"method": method})
         scoring, names = build_graph(job, labels)
@@ -36,29 +37,35 @@ def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None,
             yield method, name, _tables(job)
 
 
+def rank_with(job: Job, source: Source, edit: Edit, logged: LabelTable) -> Stage:
+    """The `scores` stage of the published shots together with those of `source`."""
+    labels, held = _labels(job, logged), job.writer.manifest.stages["shots"]
+    merge_shots(job, source, held, edit._replace(concepts=labels.concepts))
+    scoring, views = build_graph(job, labels)
+    return scoring.score(views)
+
+
 def score_new(job: Job, source: Source, edit: Edit) -> Stream:
     """The `scores` table that the shots of `source` would have if they were added."""
-    labels = _labels(job)
-    shots = merge_shots(
-        job, source, job.writer.manifest.stages["shots"], edit._replace(concepts=labels.concepts)
-    )
-    scoring, views = build_graph(job, labels)
-    scoring.score(views)
+    rank_with(job, source, edit, _logged(job))
     ids = pa.concat_arrays(
         [
             unpack(r for r in records if r.kind == "ids")["id"].take(
                 unpack(r for r in records if r.kind == "given")["row"].astype(np.int64)
             )
-            for records in shots.parts("ids", "given")
+            for records in job.stages["shots"].parts("ids", "given")
         ]
     )
     schema, batches = _tables(job).stream("scores")
     return schema, (batch.filter(pc.is_in(batch["id"], ids)) for batch in batches)
 
 
-def _labels(job: Job) -> Labels:
+def _logged(job: Job) -> LabelTable:
     log = LabelLog(job.writer.root)
-    logged: LabelTable = log.read(log.entries(job.writer.manifest.label_entries))
+    return log.read(log.entries(job.writer.manifest.label_entries))
+
+
+def _labels(job: Job, logged: LabelTable) -> Labels:
     labels = Labels(job, choose_labels(job, logged))
     if not labels.concepts:
         raise InputError(f"{job.writer.root} has no labels yet. Give some to `klnp annotate`.")

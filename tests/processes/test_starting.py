@@ -18,10 +18,9 @@ def test_workers_are_forked_from_the_standby_and_other_daemons_start_alone(spark
         list(batches)
         yield pa.record_batch({"parent": [psutil.Process().parent().cmdline()[3]]})
 
-    # Spark starts another daemon for another environment, which the first caller has used up.
-    assert (
-        spark.range(1, numPartitions=1).mapInArrow(report, "parent string").head()[0] == "standby"
-    )
+    parents = spark.range(1, numPartitions=1).mapInArrow(report, "parent string")
+    assert parents.head()[0] == "standby"
+    # Spark starts another daemon for another environment, and there is only one standby.
     rows = spark.sparkContext.parallelize([0], 1)
     rows.context.environment["ANOTHER"] = "1"
     try:
@@ -36,9 +35,7 @@ def test_an_unused_standby_ends_with_its_run():
         "with standing_by({}): print(psutil.Process().children()[0].pid)"
     )
     pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)
-    assert eventually(
-        lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
-    )
+    assert eventually(lambda: pid not in running())
 
 
 def test_classes_are_archived_only_after_a_run_that_ran_a_task(spark, tmp_path, monkeypatch):
@@ -52,6 +49,10 @@ def test_classes_are_archived_only_after_a_run_that_ran_a_task(spark, tmp_path, 
         function, *arguments = exits.pop()
         function(*arguments)
     assert eventually(lambda: "SharedArchiveFile" in jvm.local_options())
+
+
+def running():
+    return {p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"}
 
 
 def eventually(holds):
