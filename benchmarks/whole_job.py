@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score
 
 from klnp_spark import Archive
 
-BASELINE = [sys.executable, Path(__file__).with_name("baseline.py")]
+HERE = Path(__file__).parent
 
 
 def ours(job: Path, method: str, *settings: str) -> tuple[Run, float]:
@@ -40,12 +40,16 @@ def ours(job: Path, method: str, *settings: str) -> tuple[Run, float]:
 
 
 def script(job: Path, search: str, k: int = 30) -> tuple[Run, float]:
-    run = measure(*BASELINE, search, job, job / "baseline.parquet", str(k))
-    truth = pd.read_parquet(job / "truth.parquet").pivot(index="id", columns="concept")["label"]
-    scores = pd.read_parquet(job / "baseline.parquet").loc[truth.index]
-    score = np.mean([average_precision_score(truth[name], scores[name]) for name in truth])
+    run = measure(sys.executable, HERE / "baseline.py", search, job, job / "script.parquet", str(k))
+    score = _map(job, "script.parquet")
     print(f"{search} script {job.name}: {_figures(run, score)}")
     return run, score
+
+
+def _map(job: Path, file: str) -> float:
+    truth = pd.read_parquet(job / "truth.parquet").pivot(index="id", columns="concept")["label"]
+    scores = pd.read_parquet(job / file).loc[truth.index]
+    return np.mean([average_precision_score(truth[name], scores[name]) for name in scores])
 
 
 def _figures(run: Run, score: float) -> str:
@@ -62,21 +66,28 @@ def warm_up(work: Path) -> None:
 
 def paper(work: Path) -> None:
     job = data.job(work, 61_901, (225, 75, 144), 50_000)
-    (default, _), (exact, _) = ours(job, "klnp"), ours(job, "klnp", "graph.search=exact")
-    rival, _ = script(job, "exact")
-    script(job, "approximate")
-    verdict("Speed-up over the exact script", rival.seconds / default.seconds, 1.5)
-    verdict("The same, with exact search", rival.seconds / exact.seconds, 1.5)
-    verdict("Time of auto over klnp", ours(job, "auto")[0].seconds / default.seconds, 2, True)
-    verdict("Peak GB", max(default.peak_gb, exact.peak_gb), 4, at_most=True)
+    runs = {method: ours(job, method) for method in ("klnp", "auto")}
+    ours(job, "klnp", "graph.search=exact")
+    (exact, exact_score), (approximate, _) = script(job, "exact"), script(job, "approximate")
+    for method, (run, score) in runs.items():
+        verdict(f"{method}, over the exact script", exact.seconds / run.seconds, 2)
+        verdict("Over the approximate script", approximate.seconds / run.seconds, 1)
+        verdict("Share of the exact MAP", score / exact_score, 0.995)
+        verdict("Peak GB", run.peak_gb, 4, at_most=True)
+    verdict("Time of auto over klnp", runs["auto"][0].seconds / runs["klnp"][0].seconds, 2, True)
 
 
 def half_million(work: Path) -> None:
     job = data.job(work, 500_000, (225,), 5_000)
-    (run, score), (rival, rival_score) = ours(job, "klnp"), script(job, "approximate")
-    verdict("Speed-up over the approximate script", rival.seconds / run.seconds, 2)
-    verdict("Share of its MAP", score / rival_score, 0.99)
-    verdict("Time of auto over klnp", ours(job, "auto")[0].seconds / run.seconds, 2, True)
+    runs = {method: ours(job, method) for method in ("klnp", "auto")}
+    rival, rival_score = script(job, "approximate")
+    laplace = measure(sys.executable, HERE / "laplace.py", job, job / "laplace.parquet")
+    print(f"GraphLearning, on ten concepts: {_figures(laplace, _map(job, 'laplace.parquet'))}")
+    for method, (run, score) in runs.items():
+        verdict(f"{method}, over the approximate script", rival.seconds / run.seconds, 2)
+        verdict("Share of its MAP", score / rival_score, 0.99)
+        verdict("Over GraphLearning", laplace.seconds / run.seconds, 2.5)
+    verdict("Time of auto over klnp", runs["auto"][0].seconds / runs["klnp"][0].seconds, 2, True)
 
 
 def add(work: Path) -> None:

@@ -1,5 +1,6 @@
 """Labels in memory: for each shot and concept, positive, negative or unknown."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -129,6 +130,16 @@ class LabelTable:
         return matrix
 
 
+def find_ids(wanted: pa.Array | pa.ChunkedArray, held: pa.Array) -> np.ndarray:
+    """The position in `held` of each of `wanted`, or −1."""
+    return pc.index_in(wanted, value_set=held).fill_null(-1).to_numpy()
+
+
+def look_of(concept: str) -> str:
+    """The same for names that a reader would take for one."""
+    return unicodedata.normalize("NFKC", concept).casefold().strip()
+
+
 def _all_unknown(shots: int, concepts: int, source: str) -> np.ndarray:
     if concepts > MAX_CONCEPTS:
         raise InputError(
@@ -161,6 +172,5 @@ def _sorted_codes(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
 
 def _matches(wanted: pa.Array, held: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The positions, in `wanted` and in `held`, of the values that they share."""
-    positions = pc.index_in(wanted, value_set=held).fill_null(-1).to_numpy()
-    found = np.flatnonzero(positions >= 0)
+    found = np.flatnonzero((positions := find_ids(wanted, held)) >= 0)
     return found, positions[found]

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from klnp_spark.core.arrays import groups, spans
-from klnp_spark.labels import UNKNOWN, LabelTable
+from klnp_spark.labels import UNKNOWN, LabelTable, find_ids
 
 POOLED = -2  # listed with no label: it could have been drawn for judging, and was not
 VERDICTS = (POOLED, UNKNOWN, 0, 1)
@@ -23,7 +22,7 @@ class Truth:
         self._pooled_rows = {labels.concepts[column]: rows[at] for column, at in groups(columns)}
 
     def rows(self, ids: pa.Array) -> np.ndarray:
-        return _positions(ids, self._labels.ids) if self.concepts else np.full(len(ids), -1)
+        return find_ids(ids, self._labels.ids) if self.concepts else np.full(len(ids), -1)
 
     def verdicts(self, rows: np.ndarray, concept: str) -> np.ndarray:
         """For these rows of the labels, where -1 is a shot that they do not list."""
@@ -55,12 +54,7 @@ class Truth:
         if not pairs:
             return np.empty(0, np.int64)
         rows = self.rows(pairs["id"])
-        columns = _positions(pairs["concept"], pa.array(self._labels.concepts, pa.string()))
+        columns = find_ids(pairs["concept"], pa.array(self._labels.concepts, pa.string()))
         cells = (rows * np.int64(len(self.concepts)) + columns)[(rows >= 0) & (columns >= 0)]
         cells.sort()
         return cells[np.diff(cells, prepend=-1) > 0]
-
-
-def _positions(wanted: pa.Array, held: pa.Array) -> np.ndarray:
-    """Where `held` has each wanted text, or -1."""
-    return pc.index_in(wanted, value_set=held).fill_null(-1).to_numpy()

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
-from klnp_spark.labels import UNKNOWN, LabelTable
+from klnp_spark.labels import UNKNOWN, LabelTable, look_of
 from klnp_spark.store.files import Location
 from klnp_spark.store.label_files import is_mark
 from klnp_spark.store.label_log import LabelLog
@@ -72,7 +72,7 @@ class Ledger:
                 f"A concept cannot be named {name[:40]!r}. Use one line of 1 to {LONGEST_NAME} "
                 "characters."
             )
-        return next((other for other in known if _look(other) == _look(name)), name)
+        return next((other for other in known if look_of(other) == look_of(name)), name)
 
     def _refresh(self) -> None:
         entries = self._log.entries(self._published)
@@ -116,7 +116,3 @@ class Ledger:
 def tally(labels: Labels) -> tuple[int, int]:
     """The numbers of positives and of negatives."""
     return (positives := sum(labels.values())), len(labels) - positives
-
-
-def _look(concept: str) -> str:
-    return unicodedata.normalize("NFKC", concept).casefold().strip()

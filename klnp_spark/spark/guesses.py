@@ -6,11 +6,11 @@ Both are in the shots' blocks, a task for each group of concepts. Rows of W ask 
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.keys import shot_of
+from klnp_spark.labels import find_ids
 from klnp_spark.learn.prior import Term, predict
 from klnp_spark.spark.blocks import beside, readdress
 from klnp_spark.spark.ingest import first_numbers
@@ -127,7 +127,7 @@ def _answer(
         if places and record.kind.startswith(start_kind("")):
             ids, rows = held["ids"]["id"], record.rows
             start = values.setdefault(record.kind, np.zeros((len(ids), len(columns)), np.float16))
-            row = pc.index_in(rows["id"], value_set=ids).fill_null(-1).to_numpy()
+            row = find_ids(rows["id"], ids)
             lanes = np.flatnonzero(places[0][columns] == record.turn)
             start[np.ix_(row[row >= 0], lanes)] = rows["value"][row >= 0][
                 :, places[1][columns[lanes]]

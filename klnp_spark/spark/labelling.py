@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from klnp_spark.core.arrays import locate
 from klnp_spark.core.keys import members, shot_of
 from klnp_spark.errors import InputError
-from klnp_spark.labels import UNKNOWN, LabelTable
+from klnp_spark.labels import UNKNOWN, LabelTable, find_ids
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
@@ -97,7 +97,7 @@ def _look_up(inbox: Inbox, ids: pa.Array, first: np.ndarray) -> Output:
     held = inbox.gather()["ids"]["id"]
     inside = pc.and_(pc.greater_equal(ids, held[0]), pc.less_equal(ids, held[-1]))
     at = pc.indices_nonzero(inside).to_numpy()
-    place = pc.index_in(ids.take(at), value_set=held).fill_null(-1).to_numpy()
+    place = find_ids(ids.take(at), held)
     yield Note("found", (at[place >= 0], place[place >= 0] + first[inbox.block]))
 
 

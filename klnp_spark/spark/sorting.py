@@ -13,6 +13,7 @@ from klnp_spark.core.space import moments, pool
 from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import one_chunk, read_ids
 from klnp_spark.formats.features import FeatureColumns, read_features
+from klnp_spark.labels import find_ids
 from klnp_spark.spark.reading import Read
 from klnp_spark.spark.task import Inbox, Note, Output, scatter
 from klnp_spark.store.messages import Message, Rows, join
@@ -100,7 +101,7 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) ->
         id_ = given[again[0].as_py()].as_py()
         raise InputError(f"{source}: id {id_!r} is repeated. Give each shot one row.")
     dropped, matched = _removed(held, edit.removing)
-    twin = pc.index_in(new["id"], value_set=held).fill_null(-1).to_numpy()
+    twin = find_ids(new["id"], held)
     back = np.flatnonzero(twin >= 0)
     for kind in kinds if len(back) else ():
         # Text that was exported from float32 does not read back to the same float64.
