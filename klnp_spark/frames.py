@@ -77,9 +77,9 @@ def write_spark(frame: "DataFrame", folder: Location) -> None:
 
 
 def _is_frame(value: Any) -> bool:
-    """Asked without importing either library: no one holds a DataFrame of one not yet loaded."""
-    modules = filter(None, map(sys.modules.get, ("pandas", "pyspark.sql")))
-    return any(isinstance(value, module.DataFrame) for module in modules)
+    """Asked without importing any library: no one holds a DataFrame of one not yet loaded."""
+    kinds = {"pandas": "DataFrame", "pyspark.sql": "DataFrame", "pyarrow": "Table"}
+    return any(isinstance(value, getattr(sys.modules.get(m), k, ())) for m, k in kinds.items())
 
 
 def _is_timed(archive: Any, frame: Any, input: Any) -> bool:
@@ -87,7 +87,8 @@ def _is_timed(archive: Any, frame: Any, input: Any) -> bool:
     from klnp_spark.formats.columns import plain_name
     from klnp_spark.formats.label_times import SOURCE
 
-    if _is_frame(input) or not any(plain_name(str(title)) in SOURCE for title in frame.columns):
+    titles = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
+    if _is_frame(input) or not any(plain_name(str(title)) in SOURCE for title in titles):
         return False
     return archive._has_footage(None if input is None else archive._locate(input))
 
@@ -115,7 +116,9 @@ def _hidden_folder(root: Location) -> Iterator[Location]:
 def _staged(frame: Any, folder: Location, role: str, timed: bool) -> Iterator[str]:
     place, name = folder / "DataFrame.parquet", f"The {role} DataFrame"
     try:
-        if not hasattr(type(frame), "toArrow"):
+        if hasattr(type(frame), "to_batches"):
+            write_arrow(frame, place)
+        elif not hasattr(type(frame), "toArrow"):
             write_arrow(_from_pandas(frame, name, timed), place)
         elif role != "input":
             write_arrow(

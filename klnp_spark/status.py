@@ -55,6 +55,5 @@ def _labels(root: Location, manifest: Manifest) -> dict[str, Any]:
     from klnp_spark.store.catalogue import Catalogue
     from klnp_spark.store.label_log import LabelLog
 
-    log = LabelLog(root)
-    labels = in_use(log.read(log.entries(manifest.label_entries)), Catalogue(root, manifest))
+    labels = in_use(LabelLog(root).current(manifest), Catalogue(root, manifest))
     return {"labels": labels.count, "new_labels": True}

@@ -143,10 +143,7 @@ class Tables:
         )
 
     def _labels(self) -> Stream:
-        log = LabelLog(self._root)
-        table = in_use(
-            log.read(log.entries(self._manifest.label_entries)), self.catalogue
-        ).to_long()
+        table = in_use(LabelLog(self._root).current(self._manifest), self.catalogue).to_long()
         return table.schema, iter(table.to_batches())
 
     def _features(self) -> Stream:

@@ -91,7 +91,7 @@ class Base(Files):
 
     def _check_spelling(self, concepts: Sequence[str], path: PathLike) -> None:
         """`Boat` in this week's sheet must not start a concept beside last week's `boat`."""
-        from klnp_spark.formats.columns import plain_name
+        from klnp_spark.labels import look_of
 
         manifest = None
         with suppress(OSError):  # taking the lock will say what is wrong
@@ -100,9 +100,9 @@ class Base(Files):
         if not manifest or set(concepts) <= set(scores.info["concepts"] if scores else ()):
             return
         held = self._logged().concepts
-        spelt = {plain_name(name): name for name in held}
+        spelt = {look_of(name): name for name in held}
         for name in sorted(set(concepts).difference(held)):
-            if other := spelt.get(plain_name(name)):
+            if other := spelt.get(look_of(name)):
                 raise InputError(
                     f"{path}: the concept {name!r} differs from the archive's {other!r} only in "
                     "letter case or spaces. Spell it the same way, or rename it."
@@ -111,8 +111,7 @@ class Base(Files):
     def _logged(self) -> "LabelTable":
         from klnp_spark.store.label_log import LabelLog
 
-        log = LabelLog(self._root)
-        return log.read(log.entries(self._manifest().label_entries))
+        return LabelLog(self._root).current(self._manifest())
 
     def _read_footage_labels(
         self, path: PathLike, minus_one: "MinusOne | None"

@@ -19,12 +19,11 @@ from klnp_spark.ml.rows import Shots, labels_of, wrong_label
 from klnp_spark.progress import Progress
 from klnp_spark.settings import Settings
 from klnp_spark.spark.frames import read_parquet, reader, records
-from klnp_spark.spark.ingest import merge_shots
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.labelling import Labels
-from klnp_spark.spark.pipeline import annotate, build_graph, choose_labels
+from klnp_spark.spark.pipeline import annotate
 from klnp_spark.spark.sorting import Edit
 from klnp_spark.spark.sources import Source
+from klnp_spark.spark.trials import rank_with
 from klnp_spark.store.files import Location
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import read_manifest
@@ -64,10 +63,7 @@ class Fitted(NamedTuple):
             with writing(work / "archive") as writer:
                 writer.manifest, log = manifest, LabelLog(root)
                 job = Job(lambda: spark, writer, Settings().updated(manifest.settings), Progress())
-                merge_shots(job, Source(given), manifest.stages["shots"], Edit())
-                labels = Labels(job, choose_labels(job, log.read(manifest.label_entries)))
-                scoring, views = build_graph(job, labels)
-                scores = scoring.score(views)
+                scores = rank_with(job, Source(given), Edit(), log.read(manifest.label_entries))
             keys = fitted.union(read_parquet(spark, given, fitted.schema))
             return _lend(spark, _tabulate(scores, keys, place)), _ranked(scores)
 

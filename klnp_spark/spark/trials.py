@@ -28,7 +28,7 @@ def compare(job: Job, methods: Sequence[str]) -> Iterator[tuple[str, str | None,
         from klnp_spark.spark.footage.views import find_namer
 
         job.namer = find_namer(job, catalogue.info["models"])
-    labels = _labels(job, _logged(job))
+    labels = _labels(job, LabelLog(job.writer.root).current(job.writer.manifest))
     for method in methods:
         job.settings = given.updated({"method": method})
         scoring, names = build_graph(job, labels)
@@ -47,7 +47,7 @@ def rank_with(job: Job, source: Source, edit: Edit, logged: LabelTable) -> Stage
 
 def score_new(job: Job, source: Source, edit: Edit) -> Stream:
     """The `scores` table that the shots of `source` would have if they were added."""
-    rank_with(job, source, edit, _logged(job))
+    rank_with(job, source, edit, LabelLog(job.writer.root).current(job.writer.manifest))
     ids = pa.concat_arrays(
         [
             unpack(r for r in records if r.kind == "ids")["id"].take(
@@ -58,11 +58,6 @@ def score_new(job: Job, source: Source, edit: Edit) -> Stream:
     )
     schema, batches = _tables(job).stream("scores")
     return schema, (batch.filter(pc.is_in(batch["id"], ids)) for batch in batches)
-
-
-def _logged(job: Job) -> LabelTable:
-    log = LabelLog(job.writer.root)
-    return log.read(log.entries(job.writer.manifest.label_entries))
 
 
 def _labels(job: Job, logged: LabelTable) -> Labels:

@@ -18,6 +18,7 @@ from klnp_spark.errors import ArchiveError
 from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.store.files import Location
 from klnp_spark.store.label_files import PACKED, is_mark, list_log, name_after
+from klnp_spark.store.manifest import Manifest
 
 PACK_SIZE = 128  # marks
 _MARKS = pa.schema(
@@ -61,6 +62,10 @@ class LabelLog:
             return LabelTable.empty()
         # A concept whose every label was taken back is no concept.
         return LabelTable.from_long(labels.to_long(), str(self._folder)) if erased else labels
+
+    def current(self, manifest: Manifest) -> LabelTable:
+        """The labels now, with any that were logged after `manifest` was published."""
+        return self.read(self.entries(manifest.label_entries))
 
     def history(self, entries: Sequence[str]) -> Iterator[pa.Table]:
         """The rows of these entries in order, each with the name of its `entry`."""

@@ -38,6 +38,7 @@ def test_frames_go_in_and_come_out(spark, tmp_path):
     found = archive.evaluate(spark.createDataFrame(truth)).map
     assert found > 0.8
     assert archive.evaluate_run(archive.to_pandas("scores"), truth).map == pytest.approx(found)
+    assert archive.evaluate_run(archive.table("scores"), truth).map == pytest.approx(found)
     for name in "scores", "features", "ranking":
         frame = archive.to_spark(name)
         assert bool(frame.inputFiles()) == (name != "ranking"), "who reads it"
