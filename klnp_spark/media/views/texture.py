@@ -29,16 +29,19 @@ def wavelet_texture(canvas: Canvas) -> np.ndarray:
         low, high = smooth[:, ::2] + smooth[:, 1::2], smooth[:, ::2] - smooth[:, 1::2]
         bands += [low[::2] - low[1::2], high[::2] + high[1::2], high[::2] - high[1::2]]
         smooth = (low[::2] + low[1::2]) / 4
-    moments = np.array([*(_size_moments(band) / 4 for band in bands), _size_moments(smooth)])
+    moments = np.array([_size_moments(band) for band in (*(band / 4 for band in bands), smooth)])
     # In logarithms contrast adds the same to every band, so it is easily played down.
     detail = stress_mean(np.log1p(10 * moments[:-1]), axis=(0, 1), gain=0.3)
     return np.vstack([detail, 0.3 * np.sqrt(moments[-1])])
 
 
 @kernel
-def _size_moments(band: np.ndarray) -> np.ndarray:
-    sizes = np.abs(band).astype(np.float64)
-    return np.array([sizes.mean(), sizes.std()])
+def _size_moments(band: np.ndarray) -> tuple[float, float]:
+    first = second = 0.0
+    for coefficient in band.flat:
+        first, second = first + abs(coefficient), second + np.float64(coefficient) ** 2
+    mean = first / band.size
+    return mean, np.sqrt(max(second / band.size - mean**2, 0.0))
 
 
 @kernel
