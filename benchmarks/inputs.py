@@ -81,7 +81,7 @@ def write_tape(folder: Path, video: Path) -> None:
                 out.mux(packet)
 
 
-def decode(path: Path) -> None:
+def bare_decode(path: Path) -> None:
     with av.open(str(path)) as file:
         file.streams.video[0].thread_count = 1
         for _ in file.decode(video=0):
@@ -92,8 +92,8 @@ def bare_seconds(folder: Path) -> float:
     """CPU seconds, shared perfectly among the cores."""
     start = time.process_time()
     with ThreadPoolExecutor(CORES) as pool:
-        still = folder.name == "images"
-        list(pool.map((lambda p: Image.open(p).load()) if still else decode, folder.iterdir()))
+        decode = (lambda path: Image.open(path).load()) if folder.name == "images" else bare_decode
+        list(pool.map(decode, folder.iterdir()))
     return (time.process_time() - start) / CORES
 
 

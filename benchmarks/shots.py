@@ -20,6 +20,7 @@ import cv2
 import edits
 import numpy as np
 import scenedetect
+from inputs import bare_decode
 from measure import verdict
 from scenedetect import detectors
 from threadpoolctl import threadpool_limits
@@ -86,13 +87,6 @@ def errors(*folders: str) -> None:
             print(f"  {name}: F1 {f1:.3f}, {wrong[name]} errors {dict(counts)}", flush=True)
         mine = wrong.pop("klnp")
         verdict("Errors, over the best rival's", mine / max(1, min(wrong.values())), 0.5, True)
-
-
-def bare_decode(video: Path) -> None:
-    with av.open(str(video)) as file:
-        file.streams.video[0].thread_count = 1
-        for _ in file.decode(video=0):
-            pass
 
 
 def cpu_seconds(job: Callable, video: Path) -> float:
