@@ -92,3 +92,18 @@ def test_scoring_other_shots_changes_nothing(rank, tmp_path):
         [],
         [f"{archive.path}/writer.lock"],
     )
+
+
+def test_copies_that_arrive_over_time_in_many_blocks_give_a_rebuilds_graph(rank, tmp_path):
+    rng = np.random.default_rng(0)
+    points = POINTS[rng.integers(0, 300, 400)]
+    first, *later = np.split(rng.permutation(400), [340, 370])
+    settings = FIXED | {"memory__block_mb": 0.025}
+    archive = rank(points[first], LABELS[first], list(IDS[first]), **settings)
+    for rows in later:
+        archive.add(write_features(tmp_path / f"{rows[0]}.parquet", IDS[rows], v=points[rows]))
+        assert info(archive, "nodes")["grown"]
+    labels = np.where(np.isin(np.arange(400), first)[:, None], LABELS, -1)
+    rebuilt = rank(points, labels, **FIXED)
+    assert graph_of(archive) == pytest.approx(graph_of(rebuilt), abs=1e-6)
+    assert scores_of(archive) == pytest.approx(scores_of(rebuilt), abs=1e-3)
