@@ -84,8 +84,10 @@ def build_graph(job: Job, labels: Labels) -> tuple[Scoring, list[str]]:
     views = _choose_views(job.stages["shots"], job.settings.views)
     find_cells(job, job.stages["shots"], views)
     find_nodes(job)
-    find_neighbours(job)
     scoring = Scoring(job, labels)
+    if "nodes" not in job.reused:  # so the scores are out of date too
+        scoring.start_choosing(views)
+    find_neighbours(job)
     scoring.weigh()
     return scoring, views
 

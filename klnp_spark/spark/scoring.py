@@ -1,5 +1,8 @@
 """From the graph's neighbours to scores, by the archive's method."""
 
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -26,6 +29,14 @@ class Scoring:
     def __init__(self, job: Job, labels: Labels) -> None:
         self._job, self._labels = job, labels
         self._samples: dict[tuple[str, ...], Sample] = {}
+        self._choosing: dict[tuple[str, ...], Future[Recipe]] = {}
+
+    def start_choosing(self, views: list[str]) -> None:
+        """The choices need only a sample, so the driver can make them while the graph is built."""
+        if self._labels.concepts and self._rankable(views)[0]:
+            pool = ThreadPoolExecutor(1)
+            self._choosing[tuple(views)] = pool.submit(self._chooser(views))
+            pool.shutdown(wait=False)
 
     def weigh(self) -> Stage:
         return find_weights(self._job, {view: s.rule for view, s in self._setups.items()})
@@ -41,7 +52,10 @@ class Scoring:
         job.keep("links", weights.identity)
         recipe = None
         if not job.has("scores", made_from) and self._rankable(views)[0]:
-            recipe = self._recipe(views)
+            started = self._choosing.pop(tuple(views), None)
+            choose = started.result if started else self._chooser(views)
+            with job.progress.stage("choices") if self._learns(views) else nullcontext():
+                recipe = choose()
             if "links" not in job.stages and any(walk.symmetric for walk in recipe.walks):
                 find_links(job, weights)
         return job.stage("scores", made_from, partial(self._build, views, recipe))
@@ -89,22 +103,26 @@ class Scoring:
                 self._samples = {tuple(names): fetch_sample(job, known, views, fit)}
         return self._samples[tuple(names)]
 
-    def _recipe(self, views: list[str]) -> Recipe:
+    def _learns(self, views: list[str]) -> bool:
+        settings = self._job.settings
+        return settings.method == "auto" or (len(views) > 1 and settings.fusion != "equal")
+
+    def _chooser(self, views: list[str]) -> Callable[[], Recipe]:
+        """Fetch what the recipe is chosen from. The rest of the work needs no Spark."""
         settings, concepts = self._job.settings, self._rankable(views)[0]
         setups = {view: self._setups[view] for view in views}
-        if settings.method != "auto" and (len(views) == 1 or settings.fusion == "equal"):
-            return equal_fusion(setups, len(concepts))
+        if not self._learns(views):
+            return partial(equal_fusion, setups, len(concepts))
         drawn, points, pilot = self._sample(views)
         self._samples.clear()
-        with self._job.progress.stage("choices"):
-            if settings.method != "auto":
-                return learnt_fusion(pilot, setups)
-            rules = {view: setup.rule for view, setup in setups.items()}
-            names = None
-            if namer := self._namer(views):
-                vectors = name_vectors(namer, concepts)
-                names = name_term(namer.view, pilot.points[namer.view], vectors)
-            return auto.choose(pilot, drawn, points, rules, settings.features.scale, names)
+        if settings.method != "auto":
+            return partial(learnt_fusion, pilot, setups)
+        rules = {view: setup.rule for view, setup in setups.items()}
+        names = None
+        if namer := self._namer(views):
+            vectors = name_vectors(namer, concepts)
+            names = name_term(namer.view, pilot.points[namer.view], vectors)
+        return partial(auto.choose, pilot, drawn, points, rules, settings.features.scale, names)
 
     def _build(self, views: list[str], recipe: Recipe | None, folder: Location) -> dict[str, Any]:
         concepts, matrix = self._labels.concepts, self._labels.known.matrix
