@@ -1,14 +1,11 @@
 """The methods that measure rankings against the truth."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from klnp_spark.archive.base import Base, changes_of
 from klnp_spark.archive.files import Files
-from klnp_spark.errors import InputError
 from klnp_spark.frames import Table, takes_frames
-from klnp_spark.store.files import user_files
 
 if TYPE_CHECKING:
     from klnp_spark.evaluation import Comparison, Evaluation
@@ -101,14 +98,10 @@ def _evaluate_run(
     options: tuple[int | None, str, bool, Sequence[int]],
 ) -> "Evaluation":
     from klnp_spark.evaluation import evaluate_run
+    from klnp_spark.formats.files import in_turn
     from klnp_spark.formats.runs import read_run
 
     known, location = files._load_labels(truth, minus_one), files._locate(run)
     used = None if labels is None else files._load_labels(labels, minus_one)
-    try:
-        with ExitStack() as opened:
-            parts = [(str(f), opened.enter_context(f.open())) for f, _ in user_files(location)]
-            table = read_run(parts, str(run))
-    except OSError as error:
-        raise InputError(f"{location} cannot be read: {error.strerror}.") from None
+    table = read_run(in_turn(location), str(location))
     return evaluate_run(table, str(run), known, str(truth), *options, known.pooled, used)

@@ -39,7 +39,7 @@ class FeatureFile:
     sample: pa.Table  # the first rows
     layout: LineLayout | None
     rows: int = 0  # an estimate where there are no pieces
-    pieces: tuple[Piece, ...] = ()  # none for text with ids, which can be split anywhere
+    pieces: tuple[Piece, ...] = ()  # none for long text with ids, which Spark can split anywhere
 
 
 def look_over(file: File, whole: bool = True) -> FeatureFile:
@@ -63,7 +63,8 @@ def look_over(file: File, whole: bool = True) -> FeatureFile:
         sample, layout = _text_layout(kind, text, size, file)
         if not whole or not sample.num_rows:
             return FeatureFile(kind, sample, layout)
-        if kind != "sheet" and id_column(sample.column_names, source):
+        # Spark spends longer on listing and opening a short file than a task does on reading it.
+        if kind != "sheet" and size > CHUNK_BYTES and id_column(sample.column_names, source):
             _, stop, lines = next(chunks(text))
             rows = max(len(layout.rows(lines)) * size // stop, sample.num_rows)
             return FeatureFile(kind, sample, layout, rows)
@@ -111,7 +112,7 @@ def read_pieces(
                     table = table.append_column(names[0], row_ids(piece.first + done, len(table)))
                 done += len(table)
                 yield table
-            if done != piece.rows:
+            if piece.first is not None and done != piece.rows:
                 raise InputError(
                     f"{source}: the rows cannot be numbered, because the file has changed or "
                     "repeats its header. Give it an 'id' column, or one header."

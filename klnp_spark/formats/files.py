@@ -60,6 +60,13 @@ def reading(file: object) -> Iterator[None]:
         ) from error
 
 
+def in_turn(location: File) -> Iterator[tuple[str, BinaryIO]]:
+    """Each file's name and stream. A folder may have more parts than can be open at once."""
+    for file in location.files():
+        with reading(file), file.open() as stream:
+            yield str(file), stream
+
+
 def read_start(stream: BinaryIO, size: int) -> bytes:
     """The first bytes, with the stream left at its start."""
     stream.seek(0)

@@ -1,7 +1,5 @@
 """Reading a user's feature files on the executors, as Arrow tables."""
 
-import posixpath
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +17,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from klnp_spark.formats.columns import is_list
 from klnp_spark.formats.feature_files import Piece, parse_lines, read_pieces
 from klnp_spark.formats.features import FeatureColumns
-from klnp_spark.formats.files import Kind, reading
+from klnp_spark.formats.files import Kind, reading, uri_path
 from klnp_spark.formats.lines import LineLayout
 from klnp_spark.formats.numbering import row_ids
 from klnp_spark.spark.blocks import Blocks
@@ -53,6 +51,7 @@ class Shape:
     layout: LineLayout | None
     kind: Kind
     numbered: bool  # whether row numbers stand in for ids
+    in_pieces: bool  # or else Spark splits the lines
     width: int  # of all views together
     pieces: dict[str, list[Piece]] = field(default_factory=dict, compare=False)  # by file's URI
 
@@ -69,7 +68,7 @@ class Shape:
         rows = min(batch_rows, _BATCH_VALUES // self.width + 1) if self.layout else batch_rows
         read = partial(read_pieces, kind=self.kind, layout=self.layout, names=names, rows=rows)
         file = sql.col("_metadata.file_path").alias(_FILE)
-        if not any(self.pieces.values()):
+        if not self.in_pieces:
             assert self.layout
             frame = blocks.reader().text(uris).select(sql.col("value").cast("binary"), file)
             return frame, partial(_read_lines, self.layout, rows)
@@ -79,7 +78,7 @@ class Shape:
             shares = _share(files, self.pieces, size, ids_only)
             frame = blocks.spark.range(len(shares), numPartitions=len(shares))
             return frame, partial(_read_shares, shares, None if numbers_only else read)
-        pieces = {_path(uri): self.pieces[uri] for uri in uris}
+        pieces = {uri_path(uri): self.pieces[uri] for uri in uris}
         if self.kind != "parquet":
             frame = blocks.reader().format("binaryFile").load(uris).select("content", file)
             return frame, partial(_read_whole, pieces, read)
@@ -123,7 +122,7 @@ def _read_whole(
 ) -> Tables:
     for rows, name in _by_file(batches):
         stream = pa.BufferReader(rows[0][0].as_buffer())
-        yield from ((table, name) for table in read(stream, name, pieces=pieces[_path(name)]))
+        yield from ((table, name) for table in read(stream, name, pieces=pieces[uri_path(name)]))
 
 
 def _read_lines(layout: LineLayout, count: int, batches: Iterator[pa.RecordBatch]) -> Tables:
@@ -136,7 +135,7 @@ def _read_columns(
 ) -> Tables:
     for rows, name in _by_file(batches):
         columns = {column.name: _restore(rows[column.name], column.type) for column in schema}
-        if (first := firsts.get(_path(name))) is not None:
+        if (first := firsts.get(uri_path(name))) is not None:
             columns["id"] = pc.add(rows[_ROW], first)
         yield pa.table(columns), name
 
@@ -147,11 +146,6 @@ def _by_file(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch
         for stop, uri in zip(files.run_ends.to_pylist(), files.values.to_pylist(), strict=True):
             yield batch.slice(start, stop - start), _readable(uri)
             start = stop
-
-
-def _path(uri: str) -> str:
-    """A file's path alone, since Spark may spell the rest of its URI otherwise."""
-    return posixpath.normpath(re.sub(r"^[\w+.-]+:(//[^/]*)?", "", uri))
 
 
 def _for_spark(kind: pa.DataType) -> pa.DataType:

@@ -90,7 +90,7 @@ class Source:
                 views[name] = {"width": matrix.shape[1], "bytes": size, "columns": names[name]}
             width = sum(view["width"] for view in views.values())
             schema = sample.schema.remove_metadata()
-            shape = Shape(columns, schema, layout, found.kind, numbered, width)
+            shape = Shape(columns, schema, layout, found.kind, numbered, bool(pieces), width)
             if (group := next((group for group in groups if group[0] == shape), None)) is None:
                 groups.append(group := (shape, []))
             group[0].pieces[file.uri] = list(pieces)

@@ -1,6 +1,5 @@
 """Each format, written by another library where there is one, and read as the job reads it."""
 
-import io
 import json
 import pickle
 from functools import partial
@@ -18,9 +17,10 @@ from scipy.io.arff import loadarff
 from sklearn.datasets import dump_svmlight_file
 
 from klnp_spark.errors import InputError
-from klnp_spark.formats import fiftyone, label_studio, lines
+from klnp_spark.formats import feature_files, fiftyone, label_studio, lines
 from klnp_spark.formats.feature_files import parse_lines, read_pieces
 from klnp_spark.formats.features import read_features
+from klnp_spark.formats.files import in_turn
 from klnp_spark.formats.labels import check_not_features, load_labels
 from klnp_spark.formats.runs import read_run
 from klnp_spark.formats.vectors import SPARK_VECTOR
@@ -129,6 +129,7 @@ def test_one_file_gives_back_its_features_and_labels(tmp_path_factory, kind, dat
     WRITERS[kind](path, x, y)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "CHUNK_BYTES", 4096 if kind == "jsonl" else 200)
+        patch.setattr(feature_files, "CHUNK_BYTES", 200)
         assert features(path, ["0", "1"])[0] == numbered(x)
         assert labels(path) == (("0", "1"), numbered(y))
 
@@ -287,10 +288,8 @@ def test_a_run_in_any_format_of_tables(tmp_path, kind):
         "t.jsonl": partial(run.to_json, orient="records", lines=True),
     }
     write[kind](tmp_path / kind)
-    files = [(str(f), io.BytesIO(f.path.read_bytes())) for f in LocalLocation(tmp_path).files()]
-    assert read_run(files, str(tmp_path)).to_pylist() == run.assign(labelled=False).to_dict(
-        "records"
-    )
+    found = read_run(in_turn(LocalLocation(tmp_path)), str(tmp_path))
+    assert found.to_pylist() == run.assign(labelled=False).to_dict("records")
 
 
 def test_label_studio_round_trip(tmp_path):

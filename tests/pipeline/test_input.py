@@ -109,7 +109,8 @@ def test_ids_are_text_from_csv_to_export(spark, tmp_path):
     assert dict(zip(*features.values(), strict=True))["1e3"] == [3.5, 1]
 
 
-def test_exported_features_come_back_the_same(archive, spark, tmp_path):
+def test_exported_features_come_back_the_same(archive, spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("klnp_spark.formats.feature_files.CHUNK_BYTES", 0)  # Spark splits the lines
     archive.export("features", tmp_path / "features.csv")
     archive.export("labels", tmp_path / "labels.csv")
     again = Archive(tmp_path / "again", spark)
