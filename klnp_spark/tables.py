@@ -71,6 +71,8 @@ class Tables:
         for table in (footage_tables.shots, footage_tables.subshots, footage_tables.files):
             if self.catalogue.stage:
                 tables[table.__name__] = partial(_whole, table, self.catalogue)
+        if self.catalogue.stage:
+            tables |= {"scores": self._shot_scores, "subshot_scores": self._scores}
         if name not in tables:
             raise InputError(
                 f"There is no table {name!r}.{did_you_mean(name, tables)} "
@@ -106,6 +108,10 @@ class Tables:
             pa.record_batch([ids, pa.repeat(concept, len(ids)), *rest], schema)
             for concept, ids, *rest in self.columns()
         )
+
+    def _shot_scores(self) -> Stream:
+        schema, batches = self._scores()
+        return schema, footage_tables.by_shot(self.catalogue, batches)
 
     def _ranking(self) -> Stream:
         schema = _schema(concept=_TEXT, rank=pa.int64(), id=_TEXT, score=pa.float32())

@@ -176,7 +176,8 @@ def export(
         str,
         Argument(
             metavar="TABLE",
-            help="scores, ranking, graph, labels, features, shots, subshots or files.",
+            help="scores, ranking, graph, labels, features, shots, subshots, "
+            "subshot_scores or files.",
         ),
     ],
     out: Out,

@@ -1,5 +1,8 @@
 """The tables that come from the catalogue."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,6 +29,30 @@ def subshots(catalogue: Catalogue) -> pa.Table:
 def files(catalogue: Catalogue) -> pa.Table:
     table = catalogue.files.select(["source", "size", "status", "reason"])
     return table.add_column(1, "path", readable_paths(catalogue.files))
+
+
+def by_shot(catalogue: Catalogue, scores: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Each shot with the row of its best subshot, from batches that each hold one concept."""
+    split = catalogue.subshots.filter(pc.field("id") != pc.field("shot"))
+    ids, shots = split["id"].combine_chunks(), split["shot"].combine_chunks().dictionary_encode()
+    shot_of = shots.indices.to_numpy()
+    sizes = np.bincount(shot_of)
+    waiting: dict[str, pa.RecordBatch] = {}  # the subshots of shots that go on in a later batch
+    for batch in scores:
+        concept = batch["concept"][0].as_py()
+        batch = pa.concat_batches([waiting.get(concept, batch[:0]), batch])
+        at = pc.index_in(batch["id"], ids).fill_null(-1).to_numpy()
+        rows = np.flatnonzero(at >= 0)
+        rows = rows[np.argsort(-batch["score"].to_numpy()[rows], kind="stable")]
+        shot, best, own, seen = np.unique_all(shot_of[at[rows]])
+        whole = seen == sizes[shot]
+        waiting[concept] = batch.take(rows[~whole[own]])
+        joined = batch.take(rows[best[whole]]).set_column(
+            0, "id", shots.dictionary.take(shot[whole])
+        )
+        yield (
+            pa.concat_batches([batch.filter(at < 0), joined]).sort_by("id") if len(rows) else batch
+        )
 
 
 def with_places(catalogue: Catalogue, table: pa.Table) -> pa.Table:

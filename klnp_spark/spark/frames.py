@@ -25,7 +25,7 @@ def spark_table(
 ) -> DataFrame:
     tables = Tables(root, manifest, top)
     schema, batches = tables.stream(name)
-    if name == "scores":
+    if name == ("subshot_scores" if tables.catalogue.stage else "scores"):
         next(tables.columns())  # this refuses an archive with no scores
         stage = manifest.stages["scores"]
         scores = reader("scores", stage)

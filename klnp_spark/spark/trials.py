@@ -56,7 +56,9 @@ def score_new(job: Job, source: Source, edit: Edit) -> Stream:
             for records in job.stages["shots"].parts("ids", "given")
         ]
     )
-    schema, batches = _tables(job).stream("scores")
+    if (tables := _tables(job)).catalogue.stage:
+        ids = tables.catalogue.rows(ids)["shot"].combine_chunks()
+    schema, batches = tables.stream("scores")
     return schema, (batch.filter(pc.is_in(batch["id"], ids)) for batch in batches)
 
 

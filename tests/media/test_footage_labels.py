@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from klnp_spark.errors import InputError
 from klnp_spark.footage.coverage import Coverage
 from klnp_spark.footage.label_spans import carry_over, resolve
+from klnp_spark.footage.tables import by_shot
 from klnp_spark.formats.labels import load_labels
 from klnp_spark.formats.shot_lists import read_shot_lists
 from klnp_spark.media.times import Span, span_id, timecode
@@ -163,3 +164,28 @@ def test_overlapping_shots_are_refused(tmp_path):
     (tmp_path / "s.csv").write_text("source,start_s,end_s\na,0,5\na,4,6")
     with pytest.raises(InputError, match=r"s.csv, for 'a': .* overlaps"):
         read_shot_lists(LocalLocation(tmp_path / "s.csv"))
+
+
+@pytest.mark.parametrize("block", [1, 2, 5])
+def test_a_shot_has_its_best_subshots_score_wherever_blocks_end(block):
+    ids, scores = (
+        list("abcde"),
+        {"sky": [0.1, 0.9, 0.5, 0.2, 0.3], "car": [0.4, 0.1, 0.2, 0.6, 0.8]},
+    )
+    catalogue = SimpleNamespace(subshots=pa.table({"id": ids, "shot": list("SSSdT")}))
+    batches = (
+        pa.record_batch({"id": ids, "concept": [concept] * 5, "score": values})[
+            start : start + block
+        ]
+        for start in range(0, 5, block)
+        for concept, values in scores.items()
+    )
+    rows = [tuple(row.values()) for b in by_shot(catalogue, batches) for row in b.to_pylist()]
+    assert sorted(rows) == [
+        ("S", "car", 0.4),
+        ("S", "sky", 0.9),
+        ("T", "car", 0.8),
+        ("T", "sky", 0.3),
+        ("d", "car", 0.6),
+        ("d", "sky", 0.2),
+    ]

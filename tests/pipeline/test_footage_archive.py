@@ -94,7 +94,11 @@ def test_a_file_in_parts_gives_its_detected_shots(built):
     assert list(shots.loc["stills/_DSC2.png"]) == ["stills/_DSC2.png", 0, 0, 0, 1]
     subshots = frame(built.archive, "subshots")
     assert list(subshots[subshots["shot"] == LONG]["start_s"]) == [1, 4, 8]
-    assert set(subshots["id"]) == set(frame(built.archive, "scores")["id"])
+    scores = frame(built.archive, "subshot_scores").merge(subshots, on="id")
+    assert len(scores) == len(subshots)
+    best = scores.groupby("shot")["score"].max()
+    assert frame(built.archive, "scores").set_index("id")["score"].to_dict() == best.to_dict()
+    assert set(best.index) == set(shots.index)
 
 
 def test_every_file_is_accounted_for(built, capsys):
@@ -230,16 +234,16 @@ def test_labels_stay_when_shots_are_listed_and_a_failure_is_mended(built, copy, 
         "news.mp4#00012600-00013200": 1,
         "stills/_DSC4.png": 0,
     }
-    scores = frame(copy, "scores")
+    scores = frame(copy, "subshot_scores")
     assert set(scores["id"]) == set(frame(copy, "subshots")["id"])
     assert scores["labelled"].sum() == result["labels"] == 6
 
 
 def test_scoring_removing_and_adding_a_view(built, copy, tmp_path):
-    Image.fromarray(scene(1)).save(tmp_path / "query.png")
+    write_video(tmp_path / "query.mp4", shot(1, 35), 5)
     before = snapshot(copy.path)
-    scores = copy.score(tmp_path / "query.png").to_pandas()
-    assert list(scores["id"]) == ["query.png"]
+    scores = copy.score(tmp_path / "query.mp4").to_pandas()
+    assert list(scores["id"]) == ["query.mp4#00000000-00007000"]
     assert scores["score"][0] > 0.5
     assert snapshot(copy.path) == before
     result = copy.remove([LONG, "stills/", "talk.mp3"], settings={"views": "correlogram"})
