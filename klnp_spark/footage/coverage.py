@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from klnp_spark.labels import find_ids
 from klnp_spark.media.times import Span
 
 
@@ -31,7 +32,7 @@ class Coverage:
 
     def pairs(self, ids: pa.Array) -> pa.Table:
         """Each `place` in `ids`, each `subshot` that it covers, and if it holds the `middle`."""
-        at = pc.index_in(ids, self.ids).fill_null(-1).to_numpy()
+        at = find_ids(ids, self.ids)
         first, count, middle = at.astype(np.int64), (at >= 0).astype(int), np.ones(len(at), bool)
         others = np.flatnonzero(at < 0)
         for row, id_ in zip(others, ids.take(others).to_pylist(), strict=True):

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.footage.files import Names
+from klnp_spark.labels import find_ids
 from klnp_spark.media.times import timecode
 from klnp_spark.store.catalogue import Catalogue, files_by_source, readable_paths
 
@@ -41,7 +42,7 @@ def by_shot(catalogue: Catalogue, scores: Iterator[pa.RecordBatch]) -> Iterator[
     for batch in scores:
         concept = batch["concept"][0].as_py()
         batch = pa.concat_batches([waiting.get(concept, batch[:0]), batch])
-        at = pc.index_in(batch["id"], ids).fill_null(-1).to_numpy()
+        at = find_ids(batch["id"], ids)
         rows = np.flatnonzero(at >= 0)
         rows = rows[np.argsort(-batch["score"].to_numpy()[rows], kind="stable")]
         shot, best, own, seen = np.unique_all(shot_of[at[rows]])
