@@ -24,7 +24,9 @@ class Metric:
     shrink: np.ndarray  # (r,) the share of each axis that is taken away
 
     def embed(self, points: np.ndarray) -> np.ndarray:
-        placed = ((points - self.mean) * self.scale).astype(np.float32)
+        placed = np.subtract(points, self.mean, dtype=np.result_type(points, np.float32))
+        placed *= self.scale.astype(placed.dtype)
+        placed = placed.astype(np.float32, copy=False)
         if len(self.shrink):
             placed -= (placed @ self.axes * self.shrink) @ self.axes.T
         return placed
@@ -65,7 +67,7 @@ def _whitened(plain: Metric, points: np.ndarray) -> Metric:
     along = placed @ axes
     variance, turn = np.linalg.eigh(along.T @ along / len(along))
     kept = (1 + np.maximum(variance, 0) * np.count_nonzero(plain.scale)) ** -0.25
+    kept /= kept.max()
     white = replace(plain, name=f"{plain.name}, whitened", axes=axes @ turn)
-    white = replace(white, shrink=(1 - kept / kept.max()).astype(np.float32))
-    size = np.sqrt(np.square(white.embed(points[:: -(-len(points) // 2048)])).sum(axis=1).mean())
-    return white.sized(1 / (size or 1))
+    size = np.sqrt(max(np.vdot(placed, placed) / len(placed) - variance @ (1 - kept**2), 0))
+    return replace(white, shrink=(1 - kept).astype(np.float32)).sized(1 / (size or 1))

@@ -20,7 +20,7 @@ from klnp_spark.labels import UNKNOWN
 FOLDS = 5
 _COPY, _NEAR_COPY = 1e-3, 0.1  # of a typical gap between shots
 _LONGEST_WALK = 1e4  # for α = 1, so that no row needs a path to a label; more if labels are few
-_RESIDUAL = 1e-4
+_RESIDUAL = 1e-3
 
 Points = dict[str, np.ndarray]  # raw (shots, d) vectors by view
 
@@ -102,12 +102,13 @@ class Pilot:
             source, free = np.where(known, labels - base_rates(self.training), rest), ~known
         else:
             source, free = np.where(known, 2 * labels - 1, np.float32(0)), np.ones_like(known)
-        sparseness = np.clip(0.02 / max(known.mean(), 1e-9), 1, 20) if alpha == 1 else 1
-        alpha, shape = min(alpha, 1 - 1 / (_LONGEST_WALK * sparseness)), (len(known), -1)
+        if alpha == 1:
+            alpha -= np.clip(known.mean() / 0.02, 0.05, 1) / _LONGEST_WALK
+        shape = len(known), -1
         indices, indptr = sparse.safely_cast_index_arrays(matrix)
         solver = Solver(indptr, indices, matrix.data * alpha, 0)
         free, source = free.reshape(shape), source.reshape(shape)
-        residual = np.full(free.shape[1], _RESIDUAL * max(10 * (1 - alpha), 0.3) / sparseness)
+        residual = np.full(free.shape[1], min(_RESIDUAL * np.sqrt(1 - alpha), 0.1 * (1 - alpha)))
         values = solver.solve(free, (slice(None), source), source[:0], residual)
         values = values.reshape(known.shape)
         # Hiding a positive lowers every score, which would count against the method that hid it.
@@ -130,6 +131,11 @@ def base_rates(labels: np.ndarray) -> np.ndarray:
     """The share of positives among the known labels, along the first axis."""
     known = np.maximum((labels != UNKNOWN).sum(axis=0), 1)
     return ((labels == 1).sum(axis=0) / known).astype(np.float32)
+
+
+def two_sided(labels: np.ndarray) -> np.ndarray:
+    """The concepts that have a label of each kind."""
+    return (labels == 1).any(axis=0) & (labels == 0).any(axis=0)
 
 
 def testable(labels: np.ndarray) -> np.ndarray:

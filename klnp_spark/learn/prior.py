@@ -3,53 +3,78 @@
 The kernel is exp(−‖x − y‖). It is a mixture of RBF kernels of all widths, so it has none to tune.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
-from klnp_spark.core.arrays import spans
-from klnp_spark.core.space import squared_distances
+from klnp_spark.core.arrays import groups, spans
+from klnp_spark.core.cells import train_cells
+from klnp_spark.core.space import Space, squared_distances
+from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.metrics import Placement, place
 from klnp_spark.learn.pilot import Points
+from klnp_spark.learn.ridge import dual, primal
 from klnp_spark.learn.sample import masks
 
 KERNEL_RIDGE, LINEAR_RIDGE = 0.1, 1.0
-_TILE = 2**19  # kernel values at a time
-
-Design = Callable[[np.ndarray], np.ndarray]  # some rows' regressors
+_CONSTANT = 3.0  # the regressor behind a linear intercept, large so that the ridge spares it
+_TILE = 2**18  # kernel values at a time
+_WORK = 4e10  # operations, to fit one kernel expert
+_PATCH = 256, 4096  # the fewest and the most labelled shots that a patch is meant to have
 
 
 class Expert(NamedTuple):
     placement: Placement
     linear: bool
+    ridge: float
 
     def describe(self) -> dict[str, object]:
         scalings = {metric.view: metric.name for metric in self.placement}
-        return {"kind": "linear" if self.linear else "kernel", "scaling": scalings}
+        kind = "linear" if self.linear else "kernel"
+        return {"kind": kind, "ridge": self.ridge, "scaling": scalings}
+
+
+class Patches(NamedTuple):
+    """Labelled shots, placed, in runs of neighbours. Each run has its own kernel regression."""
+
+    shots: np.ndarray
+    runs: list[slice]
+    centres: np.ndarray
+
+    def predict(self, placed: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """The mean of what the two nearest patches say, which smooths the seams between them."""
+        out = np.zeros((len(placed), coefficients.shape[1]), np.float32)
+        asked = min(len(self.runs), 2)
+        nearest = np.argpartition(squared_distances(placed, self.centres), asked - 1)[:, :asked]
+        for patch, at in groups(nearest.ravel()):
+            run, rows = self.runs[patch], at // asked
+            shots = self.shots[run].astype(np.float32, copy=False)
+            for tile in spans(len(rows), max(_TILE // len(shots), 512)):
+                out[rows[tile]] += kernel(placed[rows[tile]], shots) @ coefficients[run]
+        return out / np.float32(asked)
 
 
 @dataclass(frozen=True)
 class Term:
-    """A fitted expert."""
+    """A fitted regression."""
 
     placement: Placement
-    landmarks: np.ndarray | None  # placed; None if linear
-    coefficients: np.ndarray  # (landmarks or dimensions, columns)
+    patches: Patches | None  # None if linear
+    coefficients: np.ndarray  # (the patches' shots or dimensions, columns)
     intercept: np.ndarray
     exponents: np.ndarray | None = None  # if given, the regressors are exp(placed @ exponents)
 
-    def predict(self, points: Points, rows: slice) -> np.ndarray:
+    def predict(self, points: Points, rows: slice | np.ndarray) -> np.ndarray:
         placed = place(self.placement, points, rows)
         if self.exponents is not None:
             placed = np.exp(np.minimum(placed @ self.exponents, 8))
-        if self.landmarks is None:
+        if self.patches is None:
             return placed @ self.coefficients + self.intercept
-        tiles = spans(len(placed), max(_TILE // len(self.landmarks), 128))
-        parts = [kernel(placed[tile], self.landmarks) @ self.coefficients for tile in tiles]
-        return np.concatenate(parts) + self.intercept
+        return self.patches.predict(placed, self.coefficients) + self.intercept
 
     def weighted(self, weight: np.ndarray) -> "Term":
         factor = weight.astype(np.float32)
@@ -63,8 +88,10 @@ class Term:
         )
 
 
-def predict(terms: list[Term], points: Points, rows: slice = slice(None)) -> np.ndarray:
-    return np.sum([term.predict(points, rows) for term in terms], axis=0)
+def predict(
+    terms: list[Term], points: Points, rows: slice | np.ndarray = slice(None)
+) -> np.ndarray:
+    return reduce(np.add, (term.predict(points, rows) for term in terms))
 
 
 def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -74,87 +101,59 @@ def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.exp(np.negative(values, out=values), out=values)
 
 
-def fit(
-    expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray, landmarks: np.ndarray
-) -> Term:
+def fit(expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray) -> list[Term]:
     """Regress each column of `targets` on the rows that have `labels` in that column.
 
-    A kernel expert is exact for a column whose rows are all among the ascending `landmarks`, and
-    is otherwise the best that the landmarks can do.
+    If they are too many for one kernel regression, patches fit what a linear one gets wrong.
     """
-    placement, parts = expert.placement, list(masks(labels))
-    anchors = None if expert.linear else place(placement, points, landmarks)
-    width = sum(len(metric.mean) for metric in placement) if anchors is None else len(anchors)
-    coefficients = np.zeros((width, labels.shape[1]), np.float32)
-    intercept = np.zeros(labels.shape[1], np.float32)
-
-    def design(rows: np.ndarray) -> np.ndarray:
-        placed = place(placement, points, rows)
-        return placed if anchors is None else kernel(placed, anchors)
-
-    penalty = np.eye(width) * LINEAR_RIDGE if anchors is None else None
-    among = None if anchors is None else kernel(anchors, anchors)
-    primal = None
-    for rows, columns in parts:
-        wanted = targets[np.ix_(rows, columns)]
-        if among is None and len(rows) <= width:
-            placed = design(rows)
-            dual, intercept[columns] = _dual(placed @ placed.T, wanted, LINEAR_RIDGE)
-            coefficients[:, columns] = placed.T @ dual
-        elif among is not None and np.isin(rows, landmarks).all():
-            at = np.searchsorted(landmarks, rows)
-            found = _dual(among[at][:, at], wanted, KERNEL_RIDGE)
-            coefficients[np.ix_(at, columns)], intercept[columns] = found
-        else:
-            if primal is None:
-                everyone = np.unique(np.concatenate([part[0] for part in parts]))
-                penalty = penalty if among is None else KERNEL_RIDGE * among
-                primal = _Primal(design, everyone, targets * (labels >= 0), np.asarray(penalty))
-            coefficients[:, columns], intercept[columns] = primal.solve(rows, columns)
-    return Term(placement, anchors, coefficients, intercept)
+    placement, rows = expert.placement, np.flatnonzero((labels != UNKNOWN).any(axis=1))
+    if not len(rows):
+        return []
+    placed, labels, targets = place(placement, points, rows), labels[rows], targets[rows]
+    count, terms = 1 if expert.linear else _patch_count(labels, placed.shape[1]), []
+    if expert.linear or count > 1:
+        design = np.hstack([placed, np.full((len(rows), 1), _CONSTANT, np.float32)])
+        found = primal(design, labels, targets, expert.ridge if expert.linear else LINEAR_RIDGE)
+        terms.append(Term(placement, None, found[:-1], found[-1] * _CONSTANT))
+        if expert.linear:
+            return terms
+        targets -= design @ found
+        del design
+    patches, found = _fit_patches(placed, labels, targets, count, expert.ridge)
+    return [*terms, Term(placement, patches, found, np.zeros(labels.shape[1], np.float32))]
 
 
-def _dual(gram: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients by row, and an intercept that is not shrunk. `gram` is overwritten."""
-    gram[np.diag_indices(len(gram))] += ridge + 1e-5 * gram.diagonal().max()
-    factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
-    sides = np.column_stack([targets, np.ones(len(gram))]).astype(gram.dtype)
-    solved = cho_solve(factor, sides, check_finite=False)
-    intercept = solved[:, :-1].sum(axis=0) / solved[:, -1].sum()
-    return solved[:, :-1] - np.outer(solved[:, -1], intercept), intercept
+def _fit_patches(
+    placed: np.ndarray, labels: np.ndarray, targets: np.ndarray, count: int, ridge: float
+) -> tuple[Patches, np.ndarray]:
+    members, coefficients, centres = list(_divide(placed, count)), [], []
+    for rows in members:
+        shots = placed[rows]
+        centres.append(shots.mean(axis=0))
+        coefficients.append(dual(kernel(shots, shots), labels[rows], targets[rows], ridge))
+    runs = list(starmap(slice, pairwise(accumulate(map(len, members), initial=0))))
+    if count > 1:
+        # Every executor is sent these shots, so many of them travel at half the size.
+        placed = placed.clip(-6e4, 6e4, out=placed).astype(np.float16)[np.concatenate(members)]
+    return Patches(placed, runs, np.array(centres)), np.concatenate(coefficients)
 
 
-class _Primal:
-    """The normal equations of all labelled rows, from which those of most of them are quick."""
+def _patch_count(labels: np.ndarray, width: int) -> int:
+    """The fewest patches that the work allows. A kernel value costs as much as 150 dimensions."""
+    share = np.array([len(rows) for rows, _ in masks(labels)]) / len(labels)
+    solves = min((share**3).sum(), 7 + (np.minimum(share, 1 - share) ** 3).sum())
+    size = np.arange(_PATCH[0], _PATCH[1] + 1)
+    work = len(labels) * size * (2 * (width + 150) + solves * size / 3)
+    return -(-len(labels) // int(size[work <= _WORK].max(initial=_PATCH[0])))
 
-    def __init__(
-        self, design: Design, rows: np.ndarray, targets: np.ndarray, penalty: np.ndarray
-    ) -> None:
-        self._design, self._rows, self._targets, self._penalty = design, rows, targets, penalty
-        # Centring takes out the largest eigenvalue, which lets the products be float32.
-        self._centre = design(rows[:: -(-len(rows) // 256)]).mean(axis=0)
-        self._gram, self._sum, self._moment = self._sums(rows)
 
-    def solve(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        missing = np.setdiff1d(self._rows, rows, assume_unique=True)
-        gram, total, _ = self._sums(min(rows, missing, key=len))
-        if len(missing) < len(rows):
-            gram, total = self._gram - gram, self._sum - total
-        mean, base = total / len(rows), self._targets[np.ix_(rows, columns)].mean(axis=0)
-        gram += self._penalty - np.outer(total, mean)
-        gram[np.diag_indices(len(gram))] += 1e-6 * np.abs(self._gram).sum(axis=0).max()
-        factor = cho_factor(gram, overwrite_a=True, check_finite=False)
-        solved = cho_solve(factor, self._moment[:, columns] - np.outer(total, base))
-        return solved, base - (mean + self._centre) @ solved
-
-    def _sums(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        width = len(self._centre)
-        gram, total = np.zeros((width, width)), np.zeros(width)
-        moment = np.zeros((width, self._targets.shape[1]))
-        for batch in spans(len(rows), 4096):
-            regressors = self._design(rows[batch])
-            regressors -= self._centre
-            gram += regressors.T @ regressors
-            total += regressors.sum(axis=0, dtype=np.float64)
-            moment += regressors.T @ self._targets[rows[batch]]
-        return gram, total, moment
+def _divide(placed: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """The rows of about `count` k-means clusters. One of twice the usual size is split."""
+    if count == 1:
+        yield np.arange(len(placed))
+        return
+    space = Space(np.zeros(placed.shape[1]), np.ones(placed.shape[1]), 1.0, False)
+    centres = train_cells(placed[:: -(-len(placed) // (48 * count))], space, count).centres
+    for _, rows in groups(squared_distances(placed, centres).argmin(axis=1)):
+        parts = -(-len(rows) * count // (2 * len(placed)))
+        yield from (rows[first::parts] for first in range(parts))

@@ -10,6 +10,7 @@ from klnp_spark.labels import UNKNOWN
 
 _FIT_SHOTS, _FIT_VALUES = 100_000, 2**25  # the most labelled shots, and numbers, behind a prior
 _TRIAL_LABELS = 1500  # of one concept, in cross-validation
+_QUICK_LABELS, _QUICK_CONCEPTS, _QUICK_MASKS = 320, 64, 12
 _PILOT_SHOTS = 2000, 6000  # the least and the most
 
 
@@ -48,6 +49,20 @@ def chances(labels: np.ndarray, most: float) -> np.ndarray:
     return np.clip(spared, max(most - np.minimum(spared, 1).sum(), most / 4) / len(labels), 1)
 
 
+def thinned(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A few hundred rows, some columns and their labels, for a quick first trial."""
+    lots, rows, columns = uniform(np.arange(len(labels))), np.empty(0, int), np.empty(0, int)
+    kept = np.full(labels.shape, UNKNOWN, np.int8)
+    for own, concepts in sorted(masks(labels), key=lambda mask: -len(mask[0]))[:_QUICK_MASKS]:
+        concepts = concepts[:: -(-len(concepts) // _QUICK_CONCEPTS)]
+        own = own[lots[own] < chances(labels[np.ix_(own, concepts)], _QUICK_LABELS)]
+        if len(rows) and len(np.union1d(rows, own)) > 2 * _QUICK_LABELS:
+            break
+        kept[np.ix_(own, concepts)] = labels[np.ix_(own, concepts)]
+        rows, columns = np.union1d(rows, own), np.union1d(columns, concepts)
+    return rows, columns, kept[np.ix_(rows, columns)]
+
+
 def draw(shot: np.ndarray, labels: np.ndarray, count: int, width: int, fit: bool) -> Draw:
     """From `count` shots of `width` numbers, of which those numbered `shot` have `labels`.
 
@@ -65,7 +80,7 @@ def draw(shot: np.ndarray, labels: np.ndarray, count: int, width: int, fit: bool
     pilot = np.union1d(inside, others)
     chosen = pilot
     if fit:
-        most = min(_FIT_SHOTS, max(_FIT_VALUES // width, 4096))
+        most = min(_FIT_SHOTS, max(_FIT_VALUES // (width + 2 * labels.shape[1]), 4096))
         chosen = np.union1d(pilot, shot[lots < chances(labels, most)])
 
     def aligned(values: np.ndarray, shots: np.ndarray, missing: int) -> np.ndarray:

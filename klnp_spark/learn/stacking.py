@@ -1,16 +1,13 @@
 """Mixing rankers by how well their held-out scores explain the labels."""
 
-from collections.abc import Iterator
-
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
 
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.pilot import testable
 
 _OWN = 200.0  # how firmly a concept's own mix is held to that of all concepts
 _LIKELY, _SURE = 2.0, 3.0  # standard errors
-_STEPS = 5
+_STEPS, _PIVOTS = 5, 30
 _MOST_GAIN = 10.0  # log-odds for one standard deviation of score
 
 
@@ -42,67 +39,78 @@ class Stack:
     def __init__(self, scores: np.ndarray, labels: np.ndarray, firmness: float) -> None:
         self._firmness = firmness
         self._concepts, self._columns = labels.shape[1], np.flatnonzero(testable(labels))
-        self._given, self._truth = list[np.ndarray](), list[np.ndarray]()
-        for column in self._columns:
-            rows = np.flatnonzero(labels[:, column] != UNKNOWN)
-            given = scores[:, rows, column].astype(np.float64)
-            given -= given.mean(axis=1, keepdims=True)
-            self._given.append(given / max(given.std(), 1e-9))
-            self._truth.append(labels[rows, column])
-        spreads = [np.square(given).mean(axis=1) for given in self._given]
-        spread = np.sqrt(np.mean(spreads, axis=0)) if spreads else np.ones(len(scores))
-        self._spread = np.where(spread > 1e-6, spread, 1.0)
-        for given in self._given:
-            given /= self._spread[:, None]
-        self._intercept = np.array([np.log(t.mean() / (1 - t.mean())) for t in self._truth])
+        # Each concept's labelled rows come first, and unknown ones pad them to one length.
+        unknown = labels.T[self._columns] == UNKNOWN
+        count = (~unknown).sum(axis=1, dtype=np.float32)[:, None]
+        rows = np.argsort(unknown, axis=1, kind="stable")[:, : int(count.max(initial=0))]
+        truth = labels[rows, self._columns[:, None]]
+        self._known, self._truth = (np.float32(1) * flag for flag in (truth != UNKNOWN, truth == 1))
+        given = np.stack([s[rows, self._columns[:, None]] * self._known for s in scores], axis=1)
+        given -= given.sum(axis=2, keepdims=True) / count[:, None] * self._known[:, None]
+        variance = np.einsum("crl,crl->cr", given, given) / count
+        overall = np.maximum(variance.mean(axis=1, keepdims=True), 1e-18)
+        spread = np.sqrt((variance / overall).sum(axis=0) / max(len(given), 1))
+        self._spread = np.where(spread > 1e-6, spread, np.float32(1))
+        given /= (np.sqrt(overall) * self._spread)[:, :, None]
+        self._given = given.astype(np.float32, copy=False)  # (concepts, rankers, labels)
+        rate = self._truth.sum(axis=1, keepdims=True) / count
+        self._intercept = np.log(rate / (1 - rate))
 
     def pooled(self, default: np.ndarray) -> np.ndarray:
         """The mix for all concepts together. A ranker whose `default` is zero is left out."""
-        default, gain = default / default.sum(), 1.0
-        if not self._given:
+        default, gain = default / default.sum(), np.ones(1)
+        if not len(self._columns):
             return default
+        blend = default.astype(np.float32)[None] @ self._given
         for _ in range(_STEPS):
-            curve, slope = self._summed(gain * default)
-            step = default @ slope / (default @ curve @ default + 1)
-            gain = float(np.clip(gain + step, max(gain / 2, 0.3), min(2 * gain, _MOST_GAIN)))
+            curve, slope = (terms.sum() for terms in self._newton(blend, gain))
+            limits = np.maximum(gain / 2, 0.3), np.minimum(2 * gain, _MOST_GAIN)
+            gain = np.clip(gain + slope / (curve + 1), *limits)
         mix = start = gain * default
-        for _ in range(_STEPS):
-            mix = (mix + 2 * _step(*self._summed(mix), mix, start, self._firmness / gain**2)) / 3
-        mix = _step(*self._summed(mix), mix, start, self._firmness / gain**2)
+        for damping in [1 / 3] * _STEPS + [0]:
+            curve, slope = (t.sum(axis=0, keepdims=True) for t in self._newton(self._given, mix))
+            moved = _step(curve, slope, mix, start, self._firmness / gain[0] ** 2)[0]
+            mix = damping * mix + (1 - damping) * moved
         return mix if mix.any() else start
 
     def weights(self, mix: np.ndarray) -> np.ndarray:
         """(rankers, concepts) for the scores as they were given, leaning to each concept's own."""
         weights = np.repeat(mix[:, None], self._concepts, axis=1)
-        for column, (curve, slope) in zip(self._columns, self._newton(mix), strict=True):
-            if (own := _step(curve, slope, mix, mix, _OWN / mix.sum() ** 2)).any():
-                weights[:, column] = own
+        own = _step(*self._newton(self._given, mix), mix, mix, _OWN / mix.sum() ** 2)
+        weights[:, self._columns] = np.where(own.any(axis=1, keepdims=True), own, mix).T
         return weights / self._spread[:, None]
 
-    def _summed(self, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        curves, slopes = zip(*self._newton(mix), strict=True)
-        return np.sum(curves, axis=0), np.sum(slopes, axis=0)
-
-    def _newton(self, mix: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _newton(self, given: np.ndarray, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each concept's curvature and slope of the log-likelihood, at its best intercept."""
-        for at, (given, truth) in enumerate(zip(self._given, self._truth, strict=True)):
-            score = mix @ given
-            for _ in range(3):
-                chance = 1 / (1 + np.exp(np.clip(-score - self._intercept[at], -14, 14)))
-                doubt = chance * (1 - chance)
-                self._intercept[at] += np.clip((truth - chance).sum() / doubt.sum(), -1.5, 1.5)
-            centred = given - (given @ doubt / doubt.sum())[:, None]
-            yield (centred * doubt) @ centred.T, centred @ (truth - chance)
+        score = mix.astype(np.float32) @ given
+        for _ in range(3):
+            chance = self._known / (1 + np.exp((-self._intercept - score).clip(-14, 14)))
+            doubt, miss = chance * (1 - chance), self._truth - chance
+            total = doubt.sum(axis=1, keepdims=True)
+            self._intercept += (miss.sum(axis=1, keepdims=True) / total).clip(-1.5, 1.5)
+        centred = given - given @ (doubt / total)[:, :, None]
+        curve, slope = (centred * doubt[:, None]) @ centred.mT, centred @ miss[:, :, None]
+        return curve.astype(float), slope[:, :, 0].astype(float)
 
 
 def _step(
     curve: np.ndarray, slope: np.ndarray, mix: np.ndarray, start: np.ndarray, strength: float
 ) -> np.ndarray:
-    """Newton's step from `mix`, drawn towards `start`, among the rankers that `start` uses."""
-    from scipy.optimize import nnls  # slow to import, and one view of KLNP has no need of it
+    """Newton's steps from `mix`, drawn towards `start`, among the rankers that `start` uses.
 
-    used, moved = start > 0, np.zeros(len(start))
-    root = cholesky(curve[np.ix_(used, used)] + strength * np.eye(used.sum()))
-    side = (slope + curve @ mix + strength * start)[used]
-    moved[used] = nnls(root, solve_triangular(root, side, trans="T"))[0]
-    return moved
+    All are solved at once, by block pivoting: guess which weights are positive, and swap the
+    wrong guesses. SciPy's NNLS takes longer to import than all of this takes to run.
+    """
+    unit = np.eye(len(mix))
+    matrix, side = curve + strength * unit, slope + curve @ mix + strength * start
+    positive = np.broadcast_to(start > 0, side.shape).copy()
+    for pivot in range(_PIVOTS):
+        among = np.where(positive[:, None] & positive[:, :, None], matrix, unit)
+        moved = np.linalg.solve(among, (side * positive)[:, :, None])
+        rising = (side > (matrix @ moved)[:, :, 0]) & (start > 0)
+        wrong = np.where(positive, moved[:, :, 0] < 0, rising)
+        if not wrong.any():
+            break
+        # Swapping them all can cycle, and swapping only the first cannot.
+        positive ^= wrong & ((pivot < _PIVOTS // 3) | (wrong.cumsum(axis=1) == 1))
+    return np.maximum(moved[:, :, 0], 0)

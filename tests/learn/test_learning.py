@@ -6,17 +6,19 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import blobs, hide
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.metrics import average_precision_score
 
 from klnp_spark.core.space import fit_space, moments, pool
 from klnp_spark.core.weights import Rule
-from klnp_spark.learn import auto
+from klnp_spark.learn import auto, prior, stacking
 from klnp_spark.learn.metrics import metrics_of, place
 from klnp_spark.learn.names import name_term
 from klnp_spark.learn.pilot import FOLDS, Pilot
-from klnp_spark.learn.prior import KERNEL_RIDGE, LINEAR_RIDGE, Expert, fit, predict
+from klnp_spark.learn.prior import Expert, fit, predict
 from klnp_spark.learn.published import Setup, learnt_fusion, tune
 from klnp_spark.learn.sample import draw
 
@@ -41,30 +43,63 @@ def mean_ap(truth, scores):
     return average_precision_score(truth, scores)
 
 
-@pytest.mark.parametrize("shown", [5, 60])
-def test_regressions_equal_their_formulas_for_every_mask(shown):
+def expert_of(points, linear, ridge):
+    return Expert((next(metrics_of("v", points, "standard")),), linear, ridge)
+
+
+@pytest.mark.parametrize(("shown", "concepts"), [(5, 3), (60, 3), (60, 12)])
+def test_regressions_equal_their_formulas_for_every_mask(shown, concepts):
+    """With twelve masks, most are solved from the inverse that they share."""
     points, cluster = blobs(100)
-    labels = hide(cluster, shown)
+    labels, views = np.tile(hide(cluster, shown), concepts // 3), {"v": points}
     labels[1, 1], labels[shown // 3 :, 2] = -1, -1
-    placement, views = (next(metrics_of("v", points, "standard")),), {"v": points}
-    x, every = place(placement, views, slice(None)).astype(float), np.arange(shown)
-
-    def fitted(linear, landmarks):
-        term = fit(Expert(placement, linear), views, labels, labels.astype("f4"), landmarks)
-        return predict([term], views)
-
-    linear, exact, sparse = fitted(True, every), fitted(False, every), fitted(False, every[::3])
+    labels[range(3, concepts), range(3, concepts)] = -1
+    plane, curved = expert_of(points, True, 1.0), expert_of(points, False, 0.1)
+    x = place(plane.placement, views, slice(None)).astype(float)
+    design = np.column_stack([x, np.full(100, 3)])
     kernel = np.exp(-np.sqrt(cdist(x, x, "sqeuclidean") + 1e-5))
+    found = [predict(fit(e, views, labels, labels.astype("f4")), views) for e in (plane, curved)]
     for column, known in enumerate((labels >= 0).T):
         y = labels[known, column]
-        assert linear[:, column] == pytest.approx(
-            Ridge(LINEAR_RIDGE).fit(x[known], y).predict(x), abs=1e-3
-        )
-        for found, landmarks in (exact, every), (sparse, every[::3]):
-            root = np.linalg.cholesky(kernel[np.ix_(landmarks, landmarks)])
-            features = np.linalg.solve(root, kernel[landmarks]).T
-            expected = Ridge(KERNEL_RIDGE).fit(features[known], y).predict(features)
-            assert found[:, column] == pytest.approx(expected, abs=5e-3)
+        expected = Ridge(1.0, fit_intercept=False).fit(design[known], y).predict(design)
+        assert found[0][:, column] == pytest.approx(expected, abs=1e-3)
+        model = KernelRidge(0.1, kernel="precomputed").fit(kernel[known][:, known], y)
+        assert found[1][:, column] == pytest.approx(model.predict(kernel[:, known]), abs=5e-3)
+
+
+def test_patches_rank_like_one_regression_and_stay_small_among_copies(monkeypatch):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-1, 1, (2500, 3))
+    points[:700] = 0
+    truth = (np.sin(6 * points[:, :2]) * np.cos(4 * points[:, 2:]) > 0.3).astype(np.int8)
+    labels, views = truth.copy(), {"v": points}
+    labels[2000:], labels[::7, 1] = -1, -1
+
+    def fitted():
+        terms = fit(expert_of(points, False, 0.1), views, labels, labels - np.float32(0.3))
+        return terms[-1].patches.runs, mean_ap(truth[2000:], predict(terms, views)[2000:])
+
+    (whole,), exact = fitted()
+    monkeypatch.setattr(prior, "_PATCH", (200, 200))
+    runs, patched = fitted()
+    assert whole.stop == runs[-1].stop == 2000
+    assert max(run.stop - run.start for run in runs) <= 400
+    assert patched > 0.9 * exact > 0.8
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**16), st.integers(1, 40))
+def test_newton_steps_equal_nonnegative_least_squares(seed, rankers):
+    rng = np.random.default_rng(seed)
+    scores = rng.normal(size=(3, 1, 200)) + rng.normal(size=(3, rankers, 200)) * 0.1
+    curve, slope = scores @ scores.mT, rng.normal(size=(3, rankers)) * 10
+    start = rng.random(rankers) * (np.arange(rankers) != 1)
+    used, found = start > 0, stacking._step(curve, slope, start, start, 0.5)
+    for matrix, own, step in zip(curve + 0.5 * np.eye(rankers), slope, found, strict=True):
+        root = np.linalg.cholesky(matrix[used][:, used])
+        expected = nnls(root.T, np.linalg.solve(root, (own + matrix @ start)[used]))[0]
+        assert step[used] == pytest.approx(expected, abs=1e-6)
+    assert not found[:, ~used].any()
 
 
 def test_held_out_scores_are_those_of_a_solve_without_the_fold():
@@ -94,20 +129,56 @@ def test_near_copies_and_videos_cannot_flatter_the_validation():
     assert np.bincount(fold).tolist() == [90] * FOLDS
 
 
-def test_auto_takes_plain_klnp_on_spirals_and_the_prior_on_noisy_planes():
+def auto_scores(points, labels):
+    """The chosen recipe's formulas, solved directly. The pilot must hold every point."""
+    sample, rule = sample_of({"v": points}, labels), Rule()
+    recipe, pilot = auto.choose(*sample, {"v": rule}, "auto"), sample[0]
+    directed = pilot.graph("v", rule, pilot.neighbours("v", rule)).toarray()
+    guess = predict(recipe.prior, {"v": points})
+    total, free = recipe.prior_weight * guess, labels[:, :1] < 0
+    for walk in recipe.walks:
+        graph = directed + directed.T if walk.symmetric else directed.copy()
+        graph *= free * min(walk.alpha, 1 - 1e-9) / graph.sum(axis=1, keepdims=True)
+        source = np.where(free, (1 - walk.alpha) * guess, labels - recipe.base)
+        total += walk.weight * np.linalg.solve(np.eye(len(points)) - graph, source)
+    return total
+
+
+@pytest.mark.parametrize(("kinds", "shown", "noise"), [(2, 2, 0.03)])
+def test_auto_follows_rings_from_very_few_labels(kinds, shown, noise):
     rng = np.random.default_rng(0)
-    turn, arm = rng.uniform(2, 14, 1200), np.arange(1200) % 2
-    spirals = np.column_stack([np.cos(turn), np.sin(turn)]) * (turn * (2 * arm - 1))[:, None]
-    spirals += rng.normal(size=(1200, 2)) * 0.1
-    rings = np.column_stack([np.cos(turn), np.sin(turn)]) * (1 + arm)[:, None]
-    walks = recipe_of({"v": spirals}, hide(arm, 40)).walks
-    assert sum(walk.weight.mean() for walk in walks if walk.slow) > 0.7
-    rings += rng.normal(size=(1200, 2)) * 0.02
-    assert any(walk.slow for walk in recipe_of({"v": rings}, hide(arm, 2)).walks)
-    noise = rng.normal(size=(1200, 40))
+    turn, ring = rng.uniform(0, 2 * np.pi, 800), np.arange(800) % kinds
+    points = np.column_stack([np.cos(turn), np.sin(turn)]) * (1 + ring)[:, None]
+    points += rng.normal(size=(800, 2)) * noise
+    truth = (ring[:, None] == np.arange(kinds)).astype(int)
+    labels = np.where(np.arange(800)[:, None] < shown, truth, -1)
+    assert mean_ap(truth[shown:], auto_scores(points, labels)[shown:]) > 0.95
+
+
+def test_auto_takes_the_prior_on_noisy_planes():
+    noise = np.random.default_rng(0).normal(size=(1200, 40))
     recipe = recipe_of({"v": noise}, hide((noise[:, :5].sum(axis=1) > 0).astype(int), 400))
     assert recipe.prior_weight.mean() > 0.7
-    assert not any(walk.slow for walk in recipe_of({"v": noise}, hide(arm, 2)).walks)
+    assert recipe.experts[0]["kind"] == "linear"
+
+
+def test_auto_smooths_noisy_labels():
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-1, 1, (700, 2))
+    chance = 0.5 + 0.3 * np.cos(3 * points[:, :1])
+    recipe = recipe_of({"v": points}, (rng.random((700, 2)) < chance).astype(int))
+    assert recipe.experts[0]["ridge"] > 1
+    assert np.corrcoef(predict(recipe.prior, {"v": points})[:, 0], chance[:, 0])[0, 1] > 0.85
+
+
+def test_many_concepts_may_each_have_their_own_labelled_shots():
+    points, cluster = blobs(1500, 12)
+    truth = np.tile(hide(cluster, 1500), 23)
+    labels = np.where(np.arange(1500)[:, None] // 18 == np.arange(69), truth, -1)
+    recipe = recipe_of({"v": points}, labels)
+    found = mean_ap(truth[1250:], predict(recipe.prior, {"v": points})[1250:])
+    assert found > 0.8
+    assert np.mean(recipe.ap) == pytest.approx(found, abs=0.1)
 
 
 def test_auto_finds_the_scaling():

@@ -7,7 +7,7 @@ from samples import blobs, graph_of, hide, scores_of
 from sklearn.decomposition import KernelPCA
 from sklearn.metrics import average_precision_score
 
-from klnp_spark.learn import auto
+from klnp_spark.learn import auto, walks
 from klnp_spark.learn.prior import predict
 from klnp_spark.learn.recipe import squash
 
@@ -74,7 +74,7 @@ def test_tuned_parameters_and_fusion_weights_are_the_ones_used(rank):
 def test_auto_follows_its_recipe(rank, monkeypatch, block_mb):
     recipes, choose = [], auto.choose
     monkeypatch.setattr(auto, "choose", lambda *given: recipes.append(choose(*given)) or recipes[0])
-    monkeypatch.setattr(auto, "_WORTH_A_WALK", 0 if block_mb is None else 0.3)
+    monkeypatch.setattr(walks, "_WORTH_A_WALK", 0 if block_mb is None else 0.3)
     views = {"v": POINTS, "w": blobs(200, 5, seed=1)[0]}
     archive = rank(views, LABELS, method="auto", memory__block_mb=block_mb, **SETTINGS)
     (recipe,) = recipes

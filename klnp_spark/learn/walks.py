@@ -1,0 +1,117 @@
+"""Choosing the walks over the prior, and how much each counts."""
+
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from klnp_spark.core.links import both_ways
+from klnp_spark.labels import UNKNOWN
+from klnp_spark.learn.pilot import Pilot, base_rates, testable, two_sided
+from klnp_spark.learn.recipe import Walk
+from klnp_spark.learn.stacking import Stack
+
+_SHORT, _LONG = 0.6, 0.95  # α
+_TRIAL_CONCEPTS = 64
+_FIRMNESS = 8.0
+_FAR = 0.2  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
+_FEW = 60  # labelled shots; with these, far walks count twice as much, and with fewer, more
+_CLEAN = 60.0  # how much more the longest walks count, where they leave no shot in doubt
+_THIN = 3.0  # neighbours that share a typical row's weight, on a curve or a surface
+_ON_THIN = 6.0  # how much more the longest walks count there
+_WORTH_A_WALK = 0.12  # of the whole mix, shared among the views
+
+
+class _Trial(NamedTuple):
+    walk: Walk
+    matrix: sparse.csr_array
+    scores: np.ndarray  # held out
+    default: float  # its weight before any evidence, where the prior has 1
+
+
+def choose_walks(
+    pilot: Pilot, graphs: dict[str, sparse.csr_array], shares: dict[str, float], prior: np.ndarray
+) -> tuple[list[Walk], np.ndarray, np.ndarray]:
+    """The walks, the weight of the folded `prior` beside them, and their mix's held-out scores."""
+    labels, shares = pilot.labels, {view: share for view, share in shares.items() if share}
+    if graphs:
+        walks, scores, weights = _weigh(pilot, _shortlist(pilot, graphs, shares, prior), prior)
+    else:
+        # No concept has labels of both kinds, so there is nothing to choose by.
+        walks = [Walk(view, np.empty(0), _SHORT, symmetric=True) for view in shares]
+        scores = np.array([pilot.held_out(prior)] * (1 + len(walks)))
+        weights = np.outer([1, *shares.values()], np.ones(labels.shape[1]))
+    # A name's score is noisier than a regression's, so alone it is worth less than when smoothed.
+    weights[0, (labels != 1).all(axis=0)] /= 10
+    # With no negatives, the longest walks score everything alike, and the prior stands in for them.
+    longest, one_sided = [False, *(w.alpha > _LONG for w in walks)], (labels != 0).all(axis=0)
+    weights[0, one_sided] += weights[longest][:, one_sided].sum(axis=0)
+    weights[np.ix_(longest, one_sided)] = 0
+    weights /= weights.sum(axis=0)
+    walks = [replace(walk, weight=weight) for walk, weight in zip(walks, weights[1:], strict=True)]
+    return walks, weights[0], np.einsum("rc,rsc->sc", weights, scores)
+
+
+def _shortlist(
+    pilot: Pilot, graphs: dict[str, sparse.csr_array], shares: dict[str, float], prior: np.ndarray
+) -> list[_Trial]:
+    """The walks that earn their cost, by the concepts that have the most labels of both kinds."""
+    rarer = np.minimum((pilot.labels == 1).sum(axis=0), (pilot.labels == 0).sum(axis=0))
+    some = np.sort(np.argsort(-rarer, kind="stable")[:_TRIAL_CONCEPTS])
+    pilot = replace(pilot, labels=pilot.labels[:, some], chance=pilot.chance[:, some])
+    prior = prior[:, :, some]
+    trials = [t for view in shares for t in _try(pilot, view, graphs[view], shares[view], prior)]
+    scores = np.array([pilot.held_out(prior), *(trial.scores for trial in trials)])
+    default = np.array([1, *(trial.default for trial in trials)])
+    mix = Stack(scores, pilot.labels, _FIRMNESS).pooled(default)
+    kept = mix[1:] >= _WORTH_A_WALK * mix.sum() / len(shares)
+    # One walk always stays, since it also finds which shots the labels reach.
+    kept[np.argmax(mix[1:] + 1e-9 * default[1:])] = True
+    return list(compress(trials, kept))
+
+
+def _weigh(
+    pilot: Pilot, trials: list[_Trial], prior: np.ndarray
+) -> tuple[list[Walk], np.ndarray, np.ndarray]:
+    """The walks, and the held-out scores and (rankers, concepts) weights of the prior and them."""
+    found = [trial.scores for trial in trials]
+    if pilot.labels.shape[1] > _TRIAL_CONCEPTS:
+        found = [pilot.propagate(trial.matrix, trial.walk.alpha, prior) for trial in trials]
+    scores = np.array([pilot.held_out(prior), *found])
+    stack = Stack(scores, pilot.labels, _FIRMNESS)
+    mix = stack.pooled(np.array([1, *(trial.default for trial in trials)]))
+    weights = stack.weights(np.maximum(mix, 1e-3))
+    if not testable(pilot.labels).any():
+        # The stack had no labels by which to bring the scores to one spread.
+        spread = scores[:, :, two_sided(pilot.labels)].std(axis=1).mean(axis=1)
+        weights /= spread[:, None] if spread.min() > 1e-6 else 1
+    return [trial.walk for trial in trials], scores, weights
+
+
+def _try(
+    pilot: Pilot, view: str, graph: sparse.csr_array, share: float, prior: np.ndarray
+) -> list[_Trial]:
+    def trial(matrix: sparse.csr_array, default: float, alpha: float) -> _Trial:
+        walk = Walk(view, np.empty(0), alpha, symmetric=alpha < 1)
+        return _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)
+
+    known, links = pilot.labels != UNKNOWN, both_ways(graph, graph.T.tocsr())
+    far = _FAR * (1 + _FEW / known.any(axis=1).sum())
+    thin = np.median(graph.power(2).sum(axis=1)) >= 1 / _THIN
+    plain = trial(graph, far * (_ON_THIN if thin else 1), 1.0)
+    factor = 1 + _CLEAN * _decisiveness(plain.scores, pilot.labels) ** 4
+    plain = plain._replace(default=plain.default * factor)
+    return [trial(links, 1, _SHORT), trial(links, far, _LONG), plain]
+
+
+def _decisiveness(scores: np.ndarray, labels: np.ndarray) -> float:
+    """From 0 to 1, how much of the labels' variance the scores of unlabelled shots have.
+
+    On a clean manifold nearly every walk ends at labels of one kind, and thousands of unlabelled
+    shots show that long before a few held-out labels can.
+    """
+    columns = testable(labels) if testable(labels).any() else two_sided(labels)
+    rate = base_rates(labels[:, columns])
+    return float(np.minimum(scores[:, columns].var(axis=0) / (rate * (1 - rate)), 1).mean())
