@@ -139,7 +139,7 @@ def render(video: Path, clips: list, photos: list[Path], seed: int, count: int =
     rng, truth = np.random.default_rng(seed), []
     with av.open(str(video), "w") as file:
         stream = file.add_stream("libx264", 25, {"preset": "veryfast", "crf": "26", "threads": "1"})
-        stream.width, stream.height = WIDTH, HEIGHT
+        stream.cctx.width, stream.cctx.height = WIDTH, HEIGHT
         for picture in islice(_programme(clips, photos, rng, truth), count):
             if seed % 3 == 2:
                 picture = cv2.copyMakeBorder(picture[30:-30], 30, 30, 0, 0, cv2.BORDER_CONSTANT)

@@ -60,7 +60,7 @@ def write_clips(folder: Path, video: Path) -> None:
     for at in range(200):
         with av.open(str(folder / f"{at:03}.mp4"), "w") as file:
             stream = file.add_stream("libx264", 25, {"preset": "superfast", "threads": "1"})
-            stream.width, stream.height = 480, 270
+            stream.cctx.width, stream.cctx.height = 480, 270
             for number, frame in enumerate(islice(cycle(frames), 8 * at, 8 * at + 50)):
                 frame.pts, frame.time_base = number, Fraction(1, 25)
                 file.mux(stream.encode(frame))

@@ -112,7 +112,7 @@ def write_tape(path: Path, minutes: int) -> None:
     rng = np.random.default_rng(0)
     with av.open(str(path), "w") as file:
         stream = file.add_stream("mpeg2video", 25, {"threads": "1"})
-        stream.width, stream.height = 64, 48
+        stream.cctx.width, stream.cctx.height = 64, 48
         for number in range(minutes * 60 * 25):
             if number % 125 == 0:
                 picture = cv2.resize(rng.integers(0, 256, (9, 12, 3), np.uint8), (64, 48))

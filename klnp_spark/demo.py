@@ -33,7 +33,7 @@ def write_demo_input(folder: Path) -> tuple[Path, Path, Path]:
         with av.open(str(footage / source), "w") as file:
             options = {"preset": "superfast", "crf": "20", "threads": "1"}
             stream = file.add_stream("libx264", _RATE, options)
-            (stream.width, stream.height), frames = _SIZE, 0
+            (stream.cctx.width, stream.cctx.height), frames = _SIZE, 0
             for concept in _running_order(rng):
                 start = frames
                 for picture in _pan(photos[SUBJECTS[concept][0]], SUBJECTS[concept][1], rng):

@@ -66,11 +66,11 @@ def write_video(
     quick = {"preset": "superfast", "crf": "18"} if codec == "libx264" else {"b": "2M"}
     with av.open(str(path), "w", format, container_options=container_options) as file:
         stream = file.add_stream(codec, rate, quick | {"g": "25", "threads": "1"} | (options or {}))
-        stream.pix_fmt, stream.codec_context.time_base = pixels, base
+        stream.cctx.pix_fmt, stream.cctx.time_base = pixels, base
         scaler = av.video.reformatter.VideoReformatter()
         for t, picture in enumerate(frames):
             if t == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.cctx.height, stream.cctx.width = picture.shape[:2]
                 if prepare:
                     prepare(file, stream)
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
@@ -78,7 +78,7 @@ def write_video(
                 frame,
                 format=pixels,
                 dst_colorspace="ITU709" if frame.height >= 720 else "ITU601",
-                dst_color_range="JPEG" if stream.codec_context.color_range == 2 else "MPEG",
+                dst_color_range="JPEG" if stream.cctx.color_range == 2 else "MPEG",
                 threads=1,
             )
             frame.pts, frame.time_base = round(times[t] / base) if times else t, base
@@ -93,7 +93,7 @@ def write_audio(path, cover=None):
         sound = file.add_stream("libmp3lame", 8000, layout="mono")
         if cover is not None:
             art = file.add_stream("png", 1)
-            (art.height, art.width), art.pix_fmt = cover.shape[:2], "rgb24"
+            (art.cctx.height, art.cctx.width), art.cctx.pix_fmt = cover.shape[:2], "rgb24"
             art.disposition = av.stream.Disposition.attached_pic
             file.mux(art.encode(av.VideoFrame.from_ndarray(cover, "rgb24")) + art.encode())
         silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16p", "mono")

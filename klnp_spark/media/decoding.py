@@ -73,13 +73,7 @@ def open_video(source: Source) -> Iterator["Video"]:
             if not source.read(1):
                 raise Unreadable("the file is empty")
             source.seek(0)
-            container = av.open(
-                _Nameless(source),
-                "r",
-                options=_OPTIONS,
-                metadata_errors="replace",
-                buffer_size=2**18,
-            )
+            container = av.open(_Nameless(source), "r", options=_OPTIONS, buffer_size=2**18)
         except av.FFmpegError as error:
             raise Unreadable(
                 f"it is cut short, a playlist, or in no known video format ({error.strerror})"
@@ -100,20 +94,20 @@ class Video:
         for other in container.streams:
             if other is not stream:
                 other.discard = Discard.all
-        stream.codec_context.thread_count = 1
+        stream.cctx.thread_count = 1
         # Deblocking a frame that no other is predicted from makes no odds at a keyframe's size.
-        deblock = "noref" if stream.codec_context.name == "h264" else "default"
-        stream.codec_context.options = {"max_pixels": str(MOST_PIXELS), "skip_loop_filter": deblock}
-        self.time_base = Fraction(stream.time_base or Fraction(1, 90_000))
-        self.rate = Fraction(stream.guessed_rate or stream.average_rate or 25)
-        self.pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        deblock = "noref" if stream.cctx.name == "h264" else "default"
+        stream.cctx.options = {"max_pixels": str(MOST_PIXELS), "skip_loop_filter": deblock}
+        self.time_base = Fraction(1) * (stream.time_base or Fraction(1, 90_000))
+        self.rate = Fraction(1) * (stream.guessed_rate or stream.average_rate or 25)
+        self.pixel_aspect = Fraction(1) * (stream.sample_aspect_ratio or 1)
         self.period = 1 / (self.rate * self.time_base)  # of a frame, in ticks
         self.damage: list[int] = []  # the first tick in each second with a damaged frame
         self._broken_off = ""  # why reading stopped before the end
         self.end = 0  # the tick at which the last frame ends, once it has been read
         self._suspect = 0  # above 0 for some frames after a complaint, which alone means little
         self._tick = self._wary = 0
-        self._run = max(1, min(_RUN, _RUN_PIXELS // max(1, stream.width * stream.height)))
+        self._run = max(1, min(_RUN, _RUN_PIXELS // max(1, stream.cctx.width * stream.cctx.height)))
         self._undecoded: dict[int | None, int | None] = {}  # packets' times, and their places
 
     @property
@@ -183,7 +177,7 @@ class Video:
         return self._suspect > 0 or any(after < pts < before for pts in due)
 
     def _decode(self) -> Iterator[av.VideoFrame]:
-        decode, undecoded = self._stream.codec_context.decode, self._undecoded
+        decode, undecoded = self._stream.cctx.decode, self._undecoded
         for packet, byte, after_fault in _in_runs(self._packets(), self._run):
             heartbeat()
             if after_fault:
@@ -235,7 +229,7 @@ def _main_stream(container: av.container.InputContainer) -> av.VideoStream:
         raise Unreadable(
             f"it holds only audio{art}" if container.streams.audio else "it has no video"
         )
-    known = [stream for stream in moving if stream.codec_context]
+    known = [stream for stream in moving if stream.cctx]
     if not known:
         raise Unreadable("FFmpeg has no decoder for its video")
-    return max(known, key=lambda stream: stream.width * stream.height)
+    return max(known, key=lambda stream: stream.cctx.width * stream.cctx.height)

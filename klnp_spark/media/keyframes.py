@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
 from klnp_spark.media.pictures import LONGER_SIDE, SHORTER_SIDE
@@ -36,7 +37,7 @@ class Developer:
 
 def _one_field(frame: av.VideoFrame) -> av.VideoFrame:
     """A field has about as many lines as a keyframe, or more, and shows a single instant."""
-    graph = av.filter.Graph()
+    graph = Graph()
     graph.threads = 1
     source = graph.add(
         "buffer",
@@ -53,7 +54,7 @@ def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return picture
-    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     if abs(b) > abs(a):
         picture, a, d = picture.swapaxes(0, 1), c, b
     return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -25,8 +25,8 @@ def make_clip(path: str, start_s: float, end_s: float) -> bytes:
             for seconds, frame in _frames(path, start_s, min(end_s, start_s + LONGEST_S)):
                 if stream is None:
                     stream = file.add_stream("libvpx", 25, _QUICK)
-                    stream.width, stream.height = frame.width, frame.height
-                    stream.codec_context.time_base = _MILLISECOND
+                    stream.cctx.width, stream.cctx.height = frame.width, frame.height
+                    stream.cctx.time_base = _MILLISECOND
                 frame.pts = last = max(last + 1, round((seconds - start_s) * 1000))
                 frame.time_base = _MILLISECOND
                 file.mux(stream.encode(frame))

@@ -232,7 +232,7 @@ def turned(degrees, mirrored=False):
 def tagged(**tags):
     def prepare(file, stream):
         for name, value in tags.items():
-            setattr(stream.codec_context, name, value)
+            setattr(stream.cctx, name, value)
 
     return {"prepare": prepare}
 
