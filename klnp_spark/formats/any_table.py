@@ -11,9 +11,10 @@ from klnp_spark.errors import InputError
 from klnp_spark.formats.arff import ArffLayout
 from klnp_spark.formats.arff_header import read_header
 from klnp_spark.formats.arrays import Arrays
+from klnp_spark.formats.breaks import whole_lines
 from klnp_spark.formats.cells import unguard
 from klnp_spark.formats.columns import find_column, plain_name
-from klnp_spark.formats.csv_header import HEAD_BYTES, find_header, whole_lines
+from klnp_spark.formats.csv_header import HEAD_BYTES, find_header
 from klnp_spark.formats.csv_rows import read_rows
 from klnp_spark.formats.features import TAG_COLUMNS, is_vector, may_be_feature
 from klnp_spark.formats.files import File, kind_of, read_start, reading

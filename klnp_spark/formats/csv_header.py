@@ -37,11 +37,6 @@ class CsvHeader:
         return [at for at, name in enumerate(self.names) if not name and at > first]
 
 
-def whole_lines(head: bytes) -> bytes:
-    """The start of a file without its last line, which may stop in the middle of a character."""
-    return head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-
-
 def split_line(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip(SPACES) for cell in cells]

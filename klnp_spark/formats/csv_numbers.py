@@ -104,6 +104,8 @@ def to_vectors(cells: pa.Array, refuse: Refusal) -> pa.Array:
     parts = pc.if_else(pc.equal(inner, ""), pa.scalar([], parts.type), parts)
 
     def refuse_value(at: int, cause: str) -> InputError:
+        if cause.startswith("'...'"):
+            cause = "'...', where NumPy left numbers out. Save the table as Parquet, or as lists"
         return refuse(pc.list_parent_indices(parts)[at].as_py(), cause)
 
     values = to_numbers(parts.flatten(), ".", refuse_value)

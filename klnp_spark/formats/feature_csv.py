@@ -5,13 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
+from klnp_spark.formats.breaks import unwrapped, whole_lines
 from klnp_spark.formats.cells import NUMBER, trim, unguard
 from klnp_spark.formats.columns import excerpt, id_column, one_chunk
-from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, split_line, whole_lines
+from klnp_spark.formats.csv_header import BOM, CsvHeader, find_header, split_line
 from klnp_spark.formats.csv_numbers import (
     VECTOR,
     column_type,
@@ -23,6 +25,8 @@ from klnp_spark.formats.csv_rows import read_rows
 from klnp_spark.formats.features import may_be_feature
 from klnp_spark.formats.label_values import are_label_words
 from klnp_spark.formats.lines import SAMPLE_ROWS, joined, without
+
+_TOTALS = r"(?i)^\W*(grand )?(total|sum|gesamt)"
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ def csv_layout(head: bytes, source: str, complete: bool) -> tuple[pa.Table, CsvL
     )
     if not lines and not complete:
         raise too_long
-    header = find_header(lines, source)
+    header = find_header(lines := unwrapped(lines), source)
     body = lines[header.size :]
     rows = read_rows(body, header, source, line_breaks=False, numbers=_likely(body, header))
     if rows.num_rows == 0 and not complete:
@@ -108,7 +112,19 @@ def csv_layout(head: bytes, source: str, complete: bool) -> tuple[pa.Table, CsvL
     numeric = [column for name, column in cells.items() if types.get(name) == pa.float64()]
     decimal = decimal_mark(numeric, header.separator, source)
     layout = CsvLayout(schema, header, decimal)
+    if complete:
+        _check_no_totals(rows, layout, source)
     return layout._convert(rows[:SAMPLE_ROWS], source), layout
+
+
+def _check_no_totals(rows: pa.Table, layout: CsvLayout, source: str) -> None:
+    """A last row that is named and filled as a spreadsheet's totals are would pass for a shot."""
+    id_name = id_column(rows.column_names, source)
+    if not id_name or len(rows) < 3 or not re.search(_TOTALS, name := str(rows[id_name][-1])):
+        return
+    numbers = [c.to_numpy() for c in layout._convert(rows, source) if c.type == pa.float64()]
+    if numbers and all(np.isclose(c[:-1].sum(), c[-1], rtol=0.01, atol=0.01) for c in numbers):
+        raise InputError(f"{source}: the last row, {name!r}, holds totals and no shot. Delete it.")
 
 
 def _likely(body: bytes, header: CsvHeader) -> set[str]:

@@ -66,8 +66,9 @@ def look_over(file: File, whole: bool = True) -> FeatureFile:
         # Spark spends longer on listing and opening a short file than a task does on reading it.
         if kind != "sheet" and size > CHUNK_BYTES and id_column(sample.column_names, source):
             _, stop, lines = next(chunks(text))
-            rows = max(len(layout.rows(lines)) * size // stop, sample.num_rows)
-            return FeatureFile(kind, sample, layout, rows)
+            if read_start(text, stop).count(b"\n") <= len(lines):  # or Spark would split rows
+                rows = max(len(layout.rows(lines)) * size // stop, sample.num_rows)
+                return FeatureFile(kind, sample, layout, rows)
         pieces = []
         for start, stop, lines in chunks(text):
             pieces.append(Piece(start, stop, len(layout.rows(lines)), stop - start))

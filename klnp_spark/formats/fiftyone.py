@@ -16,11 +16,6 @@ def dataset(ranking: pa.Table, labels: pa.Table) -> dict[str, Any]:
     `ranking` also has `rank` and `score`, and `labels` has `label`.
     """
     rows = [*labels.to_pylist(), *ranking.to_pylist()]
-    if len({bool(row["end_s"]) for row in rows}) > 1:
-        raise InputError(
-            "A FiftyOne dataset holds pictures or videos, and these shots are of both kinds. "
-            "Keep each kind in an archive of its own."
-        )
     entries: dict[str, list[dict[str, Any]]] = {}
     sources: dict[str, str] = {}
     for row in rows:

@@ -1,7 +1,6 @@
 """Labels from a table file of any format and form, or from a folder's parts."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,7 +35,7 @@ from klnp_spark.formats.numbering import (
     row_ids,
     table_key,
 )
-from klnp_spark.labels import UNKNOWN, LabelTable
+from klnp_spark.labels import UNKNOWN, LabelTable, look_of
 
 
 def load_labels(
@@ -133,8 +132,7 @@ def _check_concepts(concepts: Sequence[str], source: str) -> None:
     for concept in concepts:
         if re.fullmatch(SHEET_ERROR, concept):
             raise InputError(f"{source}: the concept {concept!r} is a formula's error. Correct it.")
-        look = unicodedata.normalize("NFKC", concept).casefold().strip()
-        if (other := seen.setdefault(look, concept)) != concept:
+        if (other := seen.setdefault(look_of(concept), concept)) != concept:
             case = other.casefold() == concept.casefold()
             difference = "letter case" if case else "spaces or the way a character is encoded"
             raise InputError(

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.errors import InputError
+from klnp_spark.formats.breaks import unwrapped, whole_lines
 from klnp_spark.formats.cells import SPACES, decode
 from klnp_spark.formats.columns import excerpt, one_chunk
-from klnp_spark.formats.csv_header import BOM, whole_lines
+from klnp_spark.formats.csv_header import BOM
 
 CHUNK_BYTES = 4 << 20
 SAMPLE_ROWS = 200
@@ -28,7 +29,7 @@ class LineLayout(Protocol):
 
 
 def split_lines(data: bytes) -> pa.Array:
-    return pa.array(data.splitlines(), pa.large_binary())
+    return pa.array(unwrapped(data).splitlines(), pa.large_binary())
 
 
 def chunks(stream: BinaryIO) -> Iterator[tuple[int, int, pa.Array]]:

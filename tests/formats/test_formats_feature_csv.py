@@ -56,7 +56,7 @@ def test_a_column_of_signed_zeros_and_ones_is_a_feature(separator):
 
 
 def test_ids_stay_text():
-    ids = ["007", "7", "NA", "1e3", "é", "a b", "id"]
+    ids = ["007", "7", "NA", "1e3", "é", "a b", "id", "total"]
     assert read("id,p\n" + "".join(f"{shot},1\n" for shot in ids))[0] == ids
 
 
@@ -78,7 +78,9 @@ def test_ids_stay_text():
         ("id;p\na;0,5\nb;0,25\nc;1.234\n", "id 'c' has '1.234'.*decimal comma"),
         ('id,p\na,"0,5"\n', "id 'a' has '0,5'.*decimal point"),
         ("id;x\na;[0,5, 1,5]\n", "commas are ambiguous"),
-        ("id,x\na,[1 2]\nb,[1 ... 2]\n", "id 'b' has '...'"),
+        ("id,x\na,[1 2]\nb,[1 ... 2]\n", "id 'b' has '...', where NumPy left numbers out"),
+        (CLEAN + "Total,1.75,298\n", "the last row, 'Total', holds totals"),
+        ("id;p\na;0,5\nb;2\nSumme:;2,5\n", "holds totals"),
         ("id,x\na,[1 2]\nb,[1 2\n", "id 'b'.*unpaired brackets"),
         ("id,x\na,[1 2]\nb,[]\n", "id 'b' has an empty vector"),
         ("id,x\na,[1 2]\nb,\nc,[1 2]\n", "id 'b' has no vector"),

@@ -329,3 +329,20 @@ def test_fiftyone_keeps_yes_no_and_unknown():
     ]
     with pytest.raises(InputError, match=r"cannot tell 'a/v\.mov' from 'a/v\.mp4'"):
         fiftyone.dataset(ranking, pa.Table.from_pylist([known[0] | {"source": "a/v.mov"}]))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("chunk", [1500, 1777, 2**22])
+def test_arrays_that_numpy_wraps_over_lines(tmp_path, monkeypatch, chunk, end):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(feature_files, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(feature_files, "HEAD_BYTES", chunk)
+    x = np.random.default_rng(0).normal(size=(40, 50)) * np.logspace(-4, 0, 40)[:, None]
+    table = pd.DataFrame({"id": range(40), "u": list(x[:, :20]), "v": list(x[:, 20:])})
+    text = table.assign(label=["cat", "dog"] * 20).to_csv(index=False)
+    assert text.count("\n") > 300
+    (tmp_path / "t.csv").write_bytes(text.replace("\n", end).encode())
+    found = features(tmp_path / "t.csv")[0]
+    assert list(found) == list(numbered(x))
+    assert np.array(list(found.values())) == pytest.approx(x, abs=1e-8)
+    assert labels(tmp_path / "t.csv")[1]["39"] == [0, 1]
