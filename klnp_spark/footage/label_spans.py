@@ -4,7 +4,7 @@ The label log holds subshots' ids. An entry that was worked out from spans has t
 it, as they were given, so that shots which are detected later get their labels from the originals.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
@@ -19,7 +19,7 @@ from klnp_spark.footage.files import Names
 from klnp_spark.formats.columns import listing
 from klnp_spark.labels import UNKNOWN, LabelTable
 from klnp_spark.media.times import Span, clock
-from klnp_spark.store.catalogue import Catalogue, files_by_source, load_table, save_table
+from klnp_spark.store.catalogue import Catalogue, File, files_by_source, load_table, save_table
 from klnp_spark.store.files import Location
 from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.stage import digest
@@ -62,6 +62,25 @@ def _key(spans: LabelTable) -> str:
     return digest(spans.ids.to_pylist(), spans.concepts, spans.matrix.tobytes().hex())
 
 
+def check_sources(given: LabelTable, files: list[File], given_in: str) -> None:
+    """Refuse a label that names none of the `files` now, and not after hours of decoding."""
+    sources, names = {file.source for file in files}, Names({file.path: file for file in files})
+    for source in sorted({Span.of(id_).source for id_ in given.ids.to_pylist()} - sources):
+        try:
+            found = names.find(source, given_in)
+        except InputError:
+            continue  # the two that it could be may yet prove to be one file, moved
+        if not found:
+            raise _no_such_file(source, sources, given_in)
+
+
+def _no_such_file(source: str, known: Iterable[str], given_in: str) -> InputError:
+    return InputError(
+        f"{given_in}: {source!r} has a label, but the archive has no such file."
+        f"{did_you_mean(source, sorted(known)[:5000])} Correct it, or add the file."
+    )
+
+
 def resolve(
     given: LabelTable, catalogue: Catalogue, given_in: str, strict: bool = True
 ) -> tuple[LabelTable, LabelTable | None]:
@@ -80,10 +99,7 @@ def resolve(
         if file := find(span.source, given_in):
             ids[at] = span._replace(source=file.source).id
         elif strict:
-            raise InputError(
-                f"{given_in}: {span.source!r} has a label, but the archive has no such file."
-                f"{did_you_mean(span.source, list(files)[:5000])} Correct it, or add the file."
-            )
+            raise _no_such_file(span.source, files, given_in)
     named = pa.array(ids, pa.string())
     pairs = coverage.pairs(named)
     bare = set()

@@ -68,8 +68,12 @@ def with_places(catalogue: Catalogue, table: pa.Table) -> pa.Table:
 
 
 def ids_in(catalogue: Catalogue, source: str) -> pa.Array:
-    known = files_by_source(catalogue.files)
-    if not (file := Names(known).find(source, "--source")):
-        raise InputError(f"The archive has no file {source!r}.{did_you_mean(source, known)}")
-    rows = catalogue.subshots
-    return rows["id"].filter(pc.equal(rows["source"], file.source)).combine_chunks()
+    """The subshots of a file, or of the folder that their sources start with."""
+    known, rows = files_by_source(catalogue.files), catalogue.subshots
+    if file := Names(known).find(source, "--source"):
+        inside = pc.equal(rows["source"], file.source)
+    elif not pc.any(inside := pc.starts_with(rows["source"], source.rstrip("/") + "/")).as_py():
+        raise InputError(
+            f"The archive has no file or folder {source!r}.{did_you_mean(source, known)}"
+        )
+    return rows["id"].filter(inside).combine_chunks()

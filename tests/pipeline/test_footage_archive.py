@@ -7,6 +7,7 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from footage import plain, scene, shot, write_audio, write_video
 from PIL import Image
@@ -53,11 +54,15 @@ def built(spark, tmp_path_factory):
         f"stills/_DSC4.png,,,{CONCEPT},0\nempty.mov,1,2,{CONCEPT},0\n"
     )
     (top / "typo.csv").write_text("source,time,concept,label\nnwes.mp4,1,boat,1\n")
+    (top / "late.csv").write_text("source,time,concept,label\nnews.mp4,99,boat,1\n")
     archive = Archive(top / "archive", spark)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planning, "PART_S", 5)
         with pytest.raises(InputError, match=r"'nwes.mp4'.*Did you mean 'news.mp4'"):
             archive.annotate(media, top / "typo.csv", **QUICK)
+        assert not list(top.glob("archive/stages/scan-*"))
+        with pytest.raises(InputError, match="its shots end at"):
+            archive.annotate(media, top / "late.csv", **QUICK)
     result = archive.annotate(media, top / "labels.csv", **QUICK)
     return SimpleNamespace(top=top, media=media, archive=archive, result=result)
 
@@ -175,6 +180,8 @@ def test_exports_are_read_by_other_tools(built, tmp_path):
         assert len(clips) == len(frame(built.archive, "ranking"))
         assert (clips[0].source_range.start_time.value, clips[0].duration().value) == (300, 30)
         assert clips[0].media_reference.target_url.endswith("/media/news.mp4")
+    stills = pd.read_csv(export("r.csv", "--source", "stills/"))["id"]
+    assert sorted(stills) == ["stills/_DSC2.png", "stills/_DSC3.png"]
     export("r.html", "--top", 3)
     page = (tmp_path / "r.html").read_text()
     assert (page.count('src="data:image/jpeg'), CONCEPT in page) == (3, False)

@@ -3,7 +3,7 @@
 from klnp_spark.errors import InputError, did_you_mean
 from klnp_spark.footage.files import Locate, list_files
 from klnp_spark.footage.label_folders import LabelFolder
-from klnp_spark.footage.label_spans import SpanLog, carry_over, resolve
+from klnp_spark.footage.label_spans import SpanLog, carry_over, check_sources, resolve
 from klnp_spark.labels import LabelTable
 from klnp_spark.spark.footage.intake import Intake, Request
 from klnp_spark.spark.job import Job
@@ -26,6 +26,8 @@ def annotate(
     intake = Intake(job, locate, restoring=bool(found))
     if isinstance(given, LabelTable):
         _check_concepts(job, given)
+        if found:
+            check_sources(given, [*intake.files.values(), *found], given_in)
     intake.take(found, request)
     if isinstance(given, LabelFolder):
         if strangers := given.strangers(intake.files):
@@ -72,8 +74,7 @@ def _check_concepts(job: Job, given: LabelTable) -> None:
     held = manifest.stages["scores"].info["concepts"] if "scores" in manifest.stages else {}
     if job.namer or not (unknown := set(job.settings.concepts).difference(given.concepts, held)):
         return
-    log = LabelLog(job.writer.root)
-    known = [*given.concepts, *log.read(log.entries(manifest.label_entries)).concepts]
+    known = [*given.concepts, *LabelLog(job.writer.root).current(manifest).concepts]
     if name := min(unknown.difference(known), default=None):
         raise InputError(
             f"There are no labels for concept {name!r}.{did_you_mean(name, known)} Add some or, "
