@@ -11,7 +11,8 @@ from klnp_spark.core.weights import Rule
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts
-from klnp_spark.learn.pilot import Pilot, Points, base_rates, testable, two_sided
+from klnp_spark.learn.metrics import Points
+from klnp_spark.learn.pilot import Pilot, base_rates, testable, two_sided
 from klnp_spark.learn.prior import Term, fit
 from klnp_spark.learn.recipe import Recipe
 from klnp_spark.learn.sample import Draw

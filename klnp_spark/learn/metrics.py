@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from klnp_spark.learn.pilot import Points
+Points = dict[str, np.ndarray]  # raw (shots, d) vectors by view
 
 _POWERS = {"none": 0.0, "half": 0.5, "standard": 1.0}  # of a column's spread, which divides it
 _AXES = 64  # the leading principal axes, which whitening shrinks

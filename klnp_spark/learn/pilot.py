@@ -16,13 +16,12 @@ from klnp_spark.core.solver import Solver
 from klnp_spark.core.space import Space
 from klnp_spark.core.weights import Rule
 from klnp_spark.labels import UNKNOWN
+from klnp_spark.learn.metrics import Points
 
 FOLDS = 5
 _COPY, _NEAR_COPY = 1e-3, 0.1  # of a typical gap between shots
 _LONGEST_WALK = 1e4  # for α = 1, so that no row needs a path to a label; more if labels are few
 _RESIDUAL = 1e-3
-
-Points = dict[str, np.ndarray]  # raw (shots, d) vectors by view
 
 
 @dataclass(frozen=True)

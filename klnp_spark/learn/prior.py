@@ -15,8 +15,7 @@ from klnp_spark.core.arrays import groups, spans
 from klnp_spark.core.cells import train_cells
 from klnp_spark.core.space import Space, squared_distances
 from klnp_spark.labels import UNKNOWN
-from klnp_spark.learn.metrics import Placement, place
-from klnp_spark.learn.pilot import Points
+from klnp_spark.learn.metrics import Placement, Points, place
 from klnp_spark.learn.ridge import dual, primal
 from klnp_spark.learn.sample import masks
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from klnp_spark.learn.pilot import Pilot, Points
+from klnp_spark.learn.metrics import Points
+from klnp_spark.learn.pilot import Pilot
 from klnp_spark.learn.sample import Draw, draw
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
