@@ -23,7 +23,7 @@ _DOING = {
     "tuning": "trying other settings for the graph",
     "sample": "gathering the labelled shots",
     "choices": "finding what best ranks held-out labels",
-    "links": "making the graph symmetric",
+    "links": "linking near neighbours",
     "scores": "propagating the labels",
     "suggest": "choosing a batch",
 }

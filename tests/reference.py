@@ -89,3 +89,12 @@ def consistency(weights, labels, alpha=0.99):
     root = np.sqrt(affinity.sum(axis=1))
     system = np.eye(len(root)) - alpha * affinity / np.outer(root, root)
     return np.linalg.solve(system, np.where(labels < 0, 0, 2 * labels - 1))
+
+
+def links(points, k=10):
+    """The symmetric graph of `auto`, before its rows are scaled."""
+    near, distance = neighbours(points, k), cdist(points, points, "sqeuclidean")
+    distance, graph = np.take_along_axis(distance, near, axis=1), np.zeros_like(distance)
+    np.put_along_axis(graph, near, np.exp(-4 * distance / distance[:, -1:]), axis=1)
+    graph /= graph.sum(axis=1, keepdims=True)
+    return graph + graph.T

@@ -82,12 +82,21 @@ class Rule:
     ) -> np.ndarray:
         pairs = np.repeat(rows, neighbours.shape[1]).astype(np.int32), neighbours.ravel()
         distance = measure_pairs(points, space.scale, *pairs).reshape(neighbours.shape)
+        return self.by_distance(distance, self._gamma(space))
+
+    def by_distance(self, distance: np.ndarray, gamma: float = 0) -> np.ndarray:
+        """Weights from (n, k) squared distances. With no `gamma`, each row has its own."""
         own = 1 / np.maximum(distance.max(axis=1, keepdims=True), 1e-300)
-        power = distance * (self._gamma(space) or own) * self.narrowing
+        power = distance * (gamma or own) * self.narrowing
         if self.kind == "gaussian":
             return np.exp(-power)
         weights = np.exp(power.min(axis=1, keepdims=True) - power)
         return weights / weights.sum(axis=1, keepdims=True)
+
+
+# What `auto`'s links are made from. Among noisy features, reconstruction gives far neighbours
+# weight just for lying in another direction, and walks then stray from their cluster.
+NEAREST = Rule("row gaussian", k=10, narrowing=4.0)
 
 
 @bare_kernel

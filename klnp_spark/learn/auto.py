@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from klnp_spark.core.weights import Rule
@@ -16,7 +15,7 @@ from klnp_spark.learn.pilot import Pilot, base_rates, testable, two_sided
 from klnp_spark.learn.prior import Term, fit
 from klnp_spark.learn.recipe import Recipe
 from klnp_spark.learn.sample import Draw
-from klnp_spark.learn.walks import choose_walks
+from klnp_spark.learn.walks import Graphs, choose_walks
 
 _STAND_INS = 100  # shots taken as negative, for the prior of a concept that has no negatives
 
@@ -43,16 +42,18 @@ def choose(
         fitted = pool.submit(_fit_panel, panel, points, labels, names)
         coupled = couple(pilot, panel.folded)
         prior = coupled[0] if coupled else panel.folded
-        walks, prior_weight, held_out = choose_walks(pilot, graphs.result(), panel.shares, prior)
+        walks, prior_weight, held_out = choose_walks(
+            pilot, graphs.result(), panel.shares, prior, named=bool(names)
+        )
         terms = [term.mixed(coupled[1]) if coupled else term for term in fitted.result()]
     ap, experts = pilot.average_precisions(held_out), panel.describe() if labelled else []
     return Recipe(walks, ap, terms, prior_weight, base_rates(labels), experts)
 
 
-def _graphs(pilot: Pilot, rules: dict[str, Rule]) -> dict[str, sparse.csr_array]:
+def _graphs(pilot: Pilot, rules: dict[str, Rule]) -> dict[str, Graphs]:
     """None is needed unless some concept has labels of both kinds."""
     wanted = rules.items() if two_sided(pilot.labels).any() else ()
-    return {view: pilot.graph(view, rule, pilot.neighbours(view, rule)) for view, rule in wanted}
+    return {view: Graphs.of(pilot, view, rule) for view, rule in wanted}
 
 
 def _fit_panel(panel: Panel, points: Points, labels: np.ndarray, names: Term | None) -> list[Term]:

@@ -1,5 +1,6 @@
 """Choosing the walks over the prior, and how much each counts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -8,20 +9,33 @@ import numpy as np
 from scipy import sparse
 
 from klnp_spark.core.links import both_ways
+from klnp_spark.core.weights import NEAREST, Rule
 from klnp_spark.labels import UNKNOWN
-from klnp_spark.learn.pilot import Pilot, base_rates, testable, two_sided
+from klnp_spark.learn.pilot import Pilot, testable, two_sided
 from klnp_spark.learn.recipe import Walk
 from klnp_spark.learn.stacking import Stack
 
 _SHORT, _LONG = 0.6, 0.95  # α
 _TRIAL_CONCEPTS = 64
-_FIRMNESS = 8.0
+_FIRMNESS = 3.0
 _FAR = 0.2  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
-_FEW = 60  # labelled shots; with these, far walks count twice as much, and with fewer, more
-_CLEAN = 60.0  # how much more the longest walks count, where they leave no shot in doubt
+_FEW = 40  # labelled shots; with these, far walks count twice as much, and with fewer, more
 _THIN = 3.0  # neighbours that share a typical row's weight, on a curve or a surface
 _ON_THIN = 6.0  # how much more the longest walks count there
-_WORTH_A_WALK = 0.12  # of the whole mix, shared among the views
+_WORTH_A_WALK = 0.2  # of the whole mix, shared among the views
+
+
+class Graphs(NamedTuple):
+    """One view's, on the pilot."""
+
+    weights: sparse.csr_array
+    links: sparse.csr_array
+
+    @classmethod
+    def of(cls, pilot: Pilot, view: str, rule: Rule) -> "Graphs":
+        neighbours = pilot.neighbours(view, rule)
+        nearest = pilot.graph(view, NEAREST, neighbours)
+        return cls(pilot.graph(view, rule, neighbours), both_ways(nearest, nearest.T.tocsr()))
 
 
 class _Trial(NamedTuple):
@@ -32,12 +46,20 @@ class _Trial(NamedTuple):
 
 
 def choose_walks(
-    pilot: Pilot, graphs: dict[str, sparse.csr_array], shares: dict[str, float], prior: np.ndarray
+    pilot: Pilot,
+    graphs: dict[str, Graphs],
+    shares: dict[str, float],
+    prior: np.ndarray,
+    named: bool,
 ) -> tuple[list[Walk], np.ndarray, np.ndarray]:
-    """The walks, the weight of the folded `prior` beside them, and their mix's held-out scores."""
+    """The walks, the weight of the folded `prior` beside them, and their mix's held-out scores.
+
+    A prior is weak with few labels, unless the concepts are also `named` to it.
+    """
     labels, shares = pilot.labels, {view: share for view, share in shares.items() if share}
     if graphs:
-        walks, scores, weights = _weigh(pilot, _shortlist(pilot, graphs, shares, prior), prior)
+        far = _FAR * (1 + (0 if named else _FEW / (labels != UNKNOWN).any(axis=1).sum()) ** 2)
+        walks, scores, weights = _weigh(pilot, _shortlist(pilot, graphs, shares, prior, far), prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
         walks = [Walk(view, np.empty(0), _SHORT, symmetric=True) for view in shares]
@@ -55,14 +77,14 @@ def choose_walks(
 
 
 def _shortlist(
-    pilot: Pilot, graphs: dict[str, sparse.csr_array], shares: dict[str, float], prior: np.ndarray
+    pilot: Pilot, graphs: dict[str, Graphs], shares: dict[str, float], prior: np.ndarray, far: float
 ) -> list[_Trial]:
     """The walks that earn their cost, by the concepts that have the most labels of both kinds."""
     rarer = np.minimum((pilot.labels == 1).sum(axis=0), (pilot.labels == 0).sum(axis=0))
     some = np.sort(np.argsort(-rarer, kind="stable")[:_TRIAL_CONCEPTS])
     pilot = replace(pilot, labels=pilot.labels[:, some], chance=pilot.chance[:, some])
     prior = prior[:, :, some]
-    trials = [t for view in shares for t in _try(pilot, view, graphs[view], shares[view], prior)]
+    trials = [t for v in shares for t in _try(pilot, v, graphs[v], shares[v], prior, far)]
     scores = np.array([pilot.held_out(prior), *(trial.scores for trial in trials)])
     default = np.array([1, *(trial.default for trial in trials)])
     mix = Stack(scores, pilot.labels, _FIRMNESS).pooled(default)
@@ -91,27 +113,15 @@ def _weigh(
 
 
 def _try(
-    pilot: Pilot, view: str, graph: sparse.csr_array, share: float, prior: np.ndarray
-) -> list[_Trial]:
-    def trial(matrix: sparse.csr_array, default: float, alpha: float) -> _Trial:
-        walk = Walk(view, np.empty(0), alpha, symmetric=alpha < 1)
-        return _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)
-
-    known, links = pilot.labels != UNKNOWN, both_ways(graph, graph.T.tocsr())
-    far = _FAR * (1 + _FEW / known.any(axis=1).sum())
-    thin = np.median(graph.power(2).sum(axis=1)) >= 1 / _THIN
-    plain = trial(graph, far * (_ON_THIN if thin else 1), 1.0)
-    factor = 1 + _CLEAN * _decisiveness(plain.scores, pilot.labels) ** 4
-    plain = plain._replace(default=plain.default * factor)
-    return [trial(links, 1, _SHORT), trial(links, far, _LONG), plain]
-
-
-def _decisiveness(scores: np.ndarray, labels: np.ndarray) -> float:
-    """From 0 to 1, how much of the labels' variance the scores of unlabelled shots have.
-
-    On a clean manifold nearly every walk ends at labels of one kind, and thousands of unlabelled
-    shots show that long before a few held-out labels can.
-    """
-    columns = testable(labels) if testable(labels).any() else two_sided(labels)
-    rate = base_rates(labels[:, columns])
-    return float(np.minimum(scores[:, columns].var(axis=0) / (rate * (1 - rate)), 1).mean())
+    pilot: Pilot, view: str, graphs: Graphs, share: float, prior: np.ndarray, far: float
+) -> Iterator[_Trial]:
+    thin = np.median(graphs.weights.power(2).sum(axis=1)) >= 1 / _THIN
+    longest = far * (_ON_THIN if thin else 1)
+    for matrix, alpha, default in [
+        (graphs.links, _SHORT, 1),
+        (graphs.links, _LONG, far),
+        (graphs.links, 1.0, 2 * longest),
+        (graphs.weights, 1.0, longest),
+    ]:
+        walk = Walk(view, np.empty(0), alpha, symmetric=matrix is graphs.links)
+        yield _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)

@@ -41,7 +41,7 @@ def fuse(inbox: Inbox, known: Known, mix: Mix) -> Output:
         if record.turn in starts:
             starts[record.turn][rows["row"]] = rows["score"]
     for at, value in starts.items():
-        kind = start_kind(mix.walks[at].view)
+        kind = start_kind(mix.walks[at])
         yield Message(inbox.block, kind, {"id": ids, "value": value}, number)
     found, row = locate(np.arange(*mix.first[block : block + 2]), known.shot)
     labels, labelled = known.matrix[found][:, columns], np.zeros(score.shape, bool)

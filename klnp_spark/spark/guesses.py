@@ -12,6 +12,7 @@ from klnp_spark.core.arrays import spans
 from klnp_spark.core.keys import shot_of
 from klnp_spark.labels import find_ids
 from klnp_spark.learn.prior import Term, predict
+from klnp_spark.learn.recipe import Walk
 from klnp_spark.spark.blocks import beside, readdress
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
@@ -22,6 +23,7 @@ from klnp_spark.store.messages import Message, unpack
 from klnp_spark.store.stage import Stage
 
 _BATCH = 2**20  # scores at a time
+_STARTS = "walk:", "linked walk:"
 
 
 class Earlier(NamedTuple):
@@ -32,14 +34,14 @@ class Earlier(NamedTuple):
     lane: np.ndarray
 
 
-def start_kind(view: str) -> str:
-    return f"walk:{view}"
+def start_kind(walk: Walk) -> str:
+    return f"{_STARTS[walk.symmetric]}{walk.view}"
 
 
 def earlier_scores(job: Job, concepts: list[str], shares: list[Share]) -> Earlier | None:
     """The published scores, if a slow walk can start from them."""
     stage = job.writer.manifest.stages.get("scores")
-    slow = {share.walk.view for share in shares if share.walk.slow}
+    slow = {start_kind(share.walk) for share in shares if share.walk.slow}
     if not (stage and slow & set(stage.info.get("starts", ())) and stage.whole):
         return None
     if stage.info["shot_blocks"] != len(job.stages["shots"].info["sizes"]):
@@ -85,7 +87,7 @@ def send_guesses(
     inputs = [readdress(beside(wanted), by_block), *([prior] if prior else [])]
     if earlier:
         before = len(earlier.stage.info["groups"])
-        kinds = map(start_kind, {share.walk.view for share in shares if share.walk.slow})
+        kinds = {start_kind(share.walk) for share in shares if share.walk.slow}
         needs = {(int(g), s.group.number) for s in shares for g in earlier.group[s.group.columns]}
         readers = [
             [row[new] for old, new in sorted(needs) if old == group]
@@ -124,7 +126,7 @@ def _answer(
     }
     values = {"prior": held["prior"]["value"]} if "prior" in held else {}
     for record in records:
-        if places and record.kind.startswith(start_kind("")):
+        if places and record.kind.startswith(_STARTS):
             ids, rows = held["ids"]["id"], record.rows
             start = values.setdefault(record.kind, np.zeros((len(ids), len(columns)), np.float16))
             row = find_ids(rows["id"], ids)
@@ -136,7 +138,7 @@ def _answer(
         shot = record.rows["shot"]
         for task in targets[record.origin]:
             walk = shares[task].walk
-            kind = start_kind(walk.view) if walk.slow else "prior"
+            kind = start_kind(walk) if walk.slow else "prior"
             if shares[task].group.number == number and kind in values:
                 rows = {"shot": shot, "value": values[kind][shot - first[block]]}
                 yield Message(task, "start" if walk.slow else "prior", rows)

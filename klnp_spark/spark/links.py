@@ -1,4 +1,7 @@
-"""The `links` stage: the graph made symmetric, by sending each edge to the block at its far end."""
+"""The `links` stage: a Gaussian graph made symmetric, by sending each edge to its far end's block.
+
+The consistency method starts from its weights, and `auto` from each node's nearest neighbours.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +12,9 @@ import pandas as pd
 from scipy import sparse
 
 from klnp_spark.core import links
+from klnp_spark.core.arrays import groups
 from klnp_spark.core.keys import rows_of
+from klnp_spark.core.weights import NEAREST
 from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
@@ -22,16 +27,22 @@ from klnp_spark.store.stage import Stage
 Combine = Callable[[sparse.csr_array, sparse.csr_array], sparse.csr_array]
 
 
-def find_links(job: Job, weights: Stage) -> Stage:
-    return job.stage("links", weights.identity, partial(_build, job, weights))
+def find_links(job: Job) -> Stage:
+    return job.stage("links", links_made_from(job), partial(_build, job))
 
 
-def _build(job: Job, stage: Stage, folder: Location) -> dict[str, Any]:
+def links_made_from(job: Job) -> str:
+    return job.stages["weights" if job.settings.method == "consistency" else "neighbours"].identity
+
+
+def _build(job: Job, folder: Location) -> dict[str, Any]:
     blocks, views = job.blocks, job.views
     shared, count = blocks.share(views), views[-1].blocks.stop
-    passes: list[Combine] = [links.both_ways]
-    if job.settings.method == "consistency":
-        passes = [links.half_normalised, links.normalised]
+    passes: list[Combine] = [links.half_normalised, links.normalised]
+    stage = job.stages["weights"]
+    if job.settings.method != "consistency":
+        lists = blocks.read(job.stages["neighbours"], "neighbours", "distances")
+        stage, passes = job.scratch(blocks.step(lists, _weigh_nearest))[0], [links.both_ways]
     for combine in passes:
         stored = blocks.read(stage)
         if count > len(views):
@@ -41,6 +52,19 @@ def _build(job: Job, stage: Stage, folder: Location) -> dict[str, Any]:
         last = combine is passes[-1]
         stage, notes = blocks.write(joined, folder) if last else job.scratch(joined)
     return {"edges": count_edges(views, notes)}
+
+
+def _weigh_nearest(inbox: Inbox) -> Output:
+    held = inbox.gather()
+    near = held["neighbours"]["neighbour"][:, : NEAREST.k]
+    degree, weight = (near >= 0).sum(axis=1), np.zeros(near.shape, np.float32)
+    for size, rows in groups(degree):
+        if size:  # a sigmoid kernel's distances can be negative
+            distance = np.maximum(held["distances"]["distance"][rows, :size], 0)
+            weight[rows, :size] = NEAREST.by_distance(distance)
+    starts = np.cumulative_sum(degree, include_initial=True)
+    found = weight_rows(held["neighbours"]["key"], starts, near[near >= 0], weight[near >= 0])
+    yield Message(inbox.block, "weights", found)
 
 
 def _edges(rows: Rows) -> Rows:

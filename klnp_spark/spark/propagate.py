@@ -12,7 +12,7 @@ from klnp_spark.learn.recipe import Recipe, Walk
 from klnp_spark.learn.sample import mask_numbers
 from klnp_spark.spark.blocks import Messages, beside, readdress
 from klnp_spark.spark.fusion import TOP, Mix, fuse
-from klnp_spark.spark.guesses import earlier_scores, score_prior, send_guesses
+from klnp_spark.spark.guesses import earlier_scores, score_prior, send_guesses, start_kind
 from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Known, find_seeds
@@ -70,7 +70,7 @@ def propagate(
         "chosen": recipe.describe(),
         "rounds": count,
         "blocks": {walk.view: int(run.max()) + 1 for walk, run in zip(walks, runs, strict=True)},
-        "starts": [walk.view for walk in walks if walk.slow],
+        "starts": [start_kind(walk) for walk in walks if walk.slow],
         "warm": earlier is not None,
         "shot_blocks": len(tasks),
     }

@@ -15,7 +15,7 @@ from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
 from klnp_spark.learn.recipe import Recipe
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Known, Labels
-from klnp_spark.spark.links import find_links
+from klnp_spark.spark.links import find_links, links_made_from
 from klnp_spark.spark.propagate import propagate
 from klnp_spark.spark.sampling import Sample, fetch_sample
 from klnp_spark.spark.weights import find_weights, rule_of
@@ -49,7 +49,7 @@ class Scoring:
             settings.propagation.model_dump(), settings.fusion, settings.features.scale,
             [setup.alpha for setup in self._setups.values()], namer and namer.key,
         ]  # fmt: skip
-        job.keep("links", weights.identity)
+        job.keep("links", links_made_from(job))
         recipe = None
         if not job.has("scores", made_from) and self._rankable(views)[0]:
             started = self._choosing.pop(tuple(views), None)
@@ -57,7 +57,7 @@ class Scoring:
             with job.progress.stage("choices") if self._learns(views) else nullcontext():
                 recipe = choose()
             if "links" not in job.stages and any(walk.symmetric for walk in recipe.walks):
-                find_links(job, weights)
+                find_links(job)
         return job.stage("scores", made_from, partial(self._build, views, recipe))
 
     def _namer(self, views: list[str]) -> Namer | None:

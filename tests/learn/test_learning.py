@@ -137,7 +137,7 @@ def auto_scores(points, labels):
     guess = predict(recipe.prior, {"v": points})
     total, free = recipe.prior_weight * guess, labels[:, :1] < 0
     for walk in recipe.walks:
-        graph = directed + directed.T if walk.symmetric else directed.copy()
+        graph = reference.links(points) if walk.symmetric else directed.copy()
         graph *= free * min(walk.alpha, 1 - 1e-9) / graph.sum(axis=1, keepdims=True)
         source = np.where(free, (1 - walk.alpha) * guess, labels - recipe.base)
         total += walk.weight * np.linalg.solve(np.eye(len(points)) - graph, source)
@@ -153,6 +153,17 @@ def test_auto_follows_rings_from_very_few_labels(kinds, shown, noise):
     truth = (ring[:, None] == np.arange(kinds)).astype(int)
     labels = np.where(np.arange(800)[:, None] < shown, truth, -1)
     assert mean_ap(truth[shown:], auto_scores(points, labels)[shown:]) > 0.95
+
+
+def test_auto_follows_noisy_loops_in_many_dimensions():
+    """As objects on a turntable give. Plain KLNP strays between the loops."""
+    rng = np.random.default_rng(3)
+    turn, loop = rng.uniform(0, 2 * np.pi, (1500, 1)) * [1, 2, 3], np.arange(1500) % 5
+    waves = np.hstack([np.sin(turn), np.cos(turn)])
+    points = np.einsum("nk,nkd->nd", waves, rng.normal(size=(5, 6, 40))[loop])
+    points += rng.normal(size=points.shape) * 1.3
+    found = auto_scores(points, hide(loop, 15))
+    assert mean_ap(hide(loop, 1500)[15:], found[15:]) > 0.95
 
 
 def test_auto_takes_the_prior_on_noisy_planes():

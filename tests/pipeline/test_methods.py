@@ -81,8 +81,8 @@ def test_auto_follows_its_recipe(rank, monkeypatch, block_mb):
     prior = predict(recipe.prior, views)
     total = recipe.base + recipe.prior_weight * prior
     for walk in recipe.walks:
-        graph = reference.weights(views[walk.view], 8, 0.1)
-        graph = graph + graph.T if walk.symmetric else graph
+        points = views[walk.view]
+        graph = reference.links(points, 8) if walk.symmetric else reference.weights(points, 8, 0.1)
         graph *= walk.alpha / graph.sum(axis=1, keepdims=True)
         for column, free in enumerate((LABELS < 0).T):
             given = LABELS[:, column] - recipe.base[column]
