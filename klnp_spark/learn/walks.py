@@ -18,8 +18,8 @@ from klnp_spark.learn.stacking import Stack
 _SHORT, _LONG = 0.6, 0.95  # α
 _TRIAL_CONCEPTS = 64
 _FIRMNESS = 3.0
-_FAR = 0.2  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
-_FEW = 40  # labelled shots; with these, far walks count twice as much, and with fewer, more
+_FAR = 0.4  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
+_FEW = 40  # labelled shots; with these, the longest walks count twice as much, and with fewer, more
 _THIN = 3.0  # neighbours that share a typical row's weight, on a curve or a surface
 _ON_THIN = 6.0  # how much more the longest walks count there
 _WORTH_A_WALK = 0.2  # of the whole mix, shared among the views
@@ -119,9 +119,9 @@ def _try(
     longest = far * (_ON_THIN if thin else 1)
     for matrix, alpha, default in [
         (graphs.links, _SHORT, 1),
-        (graphs.links, _LONG, far),
-        (graphs.links, 1.0, 2 * longest),
-        (graphs.weights, 1.0, longest),
+        (graphs.links, _LONG, _FAR),
+        (graphs.links, 1.0, longest),
+        (graphs.weights, 1.0, longest / 2),
     ]:
         walk = Walk(view, np.empty(0), alpha, symmetric=matrix is graphs.links)
         yield _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)
