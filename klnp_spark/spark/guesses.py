@@ -119,6 +119,8 @@ def _answer(
     block, number = divmod(inbox.block, shares[-1].group.number + 1)
     columns = next(share.group.columns for share in shares if share.group.number == number)
     records = list(inbox.stream())
+    if not any(record.kind == "wanted" for record in records):
+        return  # every shot of the block has been removed, or is a copy
     held = {
         kind: unpack(found)
         for kind in ("prior", "ids")

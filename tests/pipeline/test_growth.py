@@ -107,3 +107,15 @@ def test_copies_that_arrive_over_time_in_many_blocks_give_a_rebuilds_graph(rank,
     rebuilt = rank(points, labels, **FIXED)
     assert graph_of(archive) == pytest.approx(graph_of(rebuilt), abs=1e-6)
     assert scores_of(archive) == pytest.approx(scores_of(rebuilt), abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["klnp", "auto"])
+def test_a_removal_may_empty_a_block(rank, method):
+    ids = [f"{'ab'[row // 200]}/{row:03}" for row in range(400)]
+    labels = LABELS[::-1] if method == "klnp" else hide(CLUSTER, 6)[::-1]
+    archive = rank(POINTS[::-1], labels, ids, method=method, memory__block_mb=0.03, **FIXED)
+    assert archive.remove("a")["shots"] == 200
+    assert 0 in info(archive, "shots")["sizes"]
+    assert info(archive, "scores")["warm"]
+    rebuilt = rank(POINTS[::-1][200:], labels[200:], ids[200:], method=method, **FIXED)
+    assert scores_of(archive) == pytest.approx(scores_of(rebuilt), abs=1e-3)
