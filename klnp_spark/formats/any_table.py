@@ -11,7 +11,7 @@ from klnp_spark.errors import InputError
 from klnp_spark.formats.arff import ArffLayout
 from klnp_spark.formats.arff_header import read_header
 from klnp_spark.formats.arrays import Arrays
-from klnp_spark.formats.breaks import whole_lines
+from klnp_spark.formats.breaks import unwrapped, whole_lines
 from klnp_spark.formats.cells import unguard
 from klnp_spark.formats.columns import find_column, plain_name
 from klnp_spark.formats.csv_header import HEAD_BYTES, find_header
@@ -97,7 +97,8 @@ def _read_parquet(stream: BinaryIO, source: str, room: int) -> pa.Table:
 def _read_csv(stream: BinaryIO, source: str, keys: Collection[str]) -> Loaded:
     if not (head := read_start(stream, HEAD_BYTES)):  # Spark leaves such files for empty partitions
         return Loaded(pa.table({}))
-    header = find_header(head if len(head) < HEAD_BYTES else whole_lines(head), source, keys)
+    head = unwrapped(head if len(head) < HEAD_BYTES else whole_lines(head))
+    header = find_header(head, source, keys)
     stream.seek(header.size)
     table = read_rows(stream.read(), header, source, line_breaks=True)
     table = pa.table(list(map(unguard, table.columns)), table.column_names)

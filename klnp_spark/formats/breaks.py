@@ -2,7 +2,7 @@
 
 import re
 
-_OPEN = rb'"\[[-+.\deE \r\n]*+'
+_OPEN = rb'"\[[-+.\deEnaif \r\n]*+'
 _WRAPPED = re.compile(_OPEN + rb'\]"')
 _AS_SPACES = bytes.maketrans(b"\r\n", b"  ")
 

@@ -69,7 +69,8 @@ def find_header(head: bytes, source: str, keys: Collection[str] = ("id",)) -> Cs
                 return header(at, separator, cells)
     for (at, below), separator in product(pairwise(filled), separators):
         cells, row = (split_line(lines[line], separator) for line in (at, below))
-        if _filled(cells) > 1 and _heads(cells, row):
+        lone_vector = cells[1:] and not cells[0] and row[0] and row[-1].startswith("[")
+        if (_filled(cells) > 1 or lone_vector) and _heads(cells, row):
             # pandas and R save the rows' names under an empty cell.
             return header(at, separator, [cells[0] or ("id" if row[0] else ""), *cells[1:]])
     for separator in separators + " ":

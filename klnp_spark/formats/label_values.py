@@ -49,8 +49,6 @@ def settle_minus_one(
     table: pa.Table, minus_one: MinusOne | None, tags: bool, source: str
 ) -> tuple[pa.Table, list[str]]:
     """`id`, `concept`, `label` with no MINUS_ONE left, and a notice if its meaning is assumed."""
-    if minus_one not in (None, "no", "unknown"):
-        raise InputError(f"-1 can mean 'no' or 'unknown', not {minus_one!r}.")
     codes = table["label"].to_numpy()
     if not (minus := codes == MINUS_ONE).any():
         return table, []

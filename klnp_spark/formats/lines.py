@@ -35,16 +35,13 @@ def split_lines(data: bytes) -> pa.Array:
 def chunks(stream: BinaryIO) -> Iterator[tuple[int, int, pa.Array]]:
     """A file's lines, some megabytes at a time, with the offsets at which they start and stop."""
     stream.seek(0)
-    start = 0
-    waiting: list[bytes] = []
-    while data := stream.read(CHUNK_BYTES):
-        if whole := whole_lines(data):
-            chunk, waiting = b"".join([*waiting, whole]), []
-            yield start, start + len(chunk), split_lines(chunk)
-            start += len(chunk)
-        waiting.append(data[len(whole) :])
-    if chunk := b"".join(waiting):
-        yield start, start + len(chunk), split_lines(chunk)
+    start, held = 0, b""
+    while data := stream.read(max(CHUNK_BYTES, len(held))):
+        if whole := whole_lines(held := held + data):
+            yield start, start + len(whole), split_lines(whole)
+            start, held = start + len(whole), held[len(whole) :]
+    if held:
+        yield start, start + len(held), split_lines(held)
 
 
 def first_rows(stream: BinaryIO, rows: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -20,7 +20,8 @@ from klnp_spark.formats.trec import qrels_lines, run_lines
 _RUN = ("ranking", {"concept", "rank", "id", "score"}, run_lines)
 # The one table that each holds, its columns, and what turns its rows into lines.
 _TREC = {"run": _RUN, "trec": _RUN, "qrels": ("labels", {"id", "concept", "label"}, qrels_lines)}
-FORMATS = ("parquet", "csv", "tsv", *_TREC)
+TABLE_FORMATS = ("parquet", "csv", "tsv")
+FORMATS = (*TABLE_FORMATS, *_TREC)
 _TEXT_BATCH_BYTES = 32 << 20  # numbers grow as text, and a string array stops at 2 GiB
 
 
@@ -31,7 +32,7 @@ def output_format(out: Path, format: str | None = None, formats: Sequence[str] =
         cause = f"{chosen!r} is not an output format" if chosen else "the name has no extension"
         raise InputError(
             f"{out}: {cause}.{did_you_mean(chosen, formats)} Use one of {', '.join(formats)}, as "
-            f"the extension{' or with --format' if FORMATS[0] in formats else ''}."
+            f"the extension{' or with --format' if 'qrels' in formats else ''}."
         )
     return chosen
 

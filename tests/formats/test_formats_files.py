@@ -339,10 +339,16 @@ def test_arrays_that_numpy_wraps_over_lines(tmp_path, monkeypatch, chunk, end):
     monkeypatch.setattr(feature_files, "HEAD_BYTES", chunk)
     x = np.random.default_rng(0).normal(size=(40, 50)) * np.logspace(-4, 0, 40)[:, None]
     table = pd.DataFrame({"id": range(40), "u": list(x[:, :20]), "v": list(x[:, 20:])})
-    text = table.assign(label=["cat", "dog"] * 20).to_csv(index=False)
+    text = table.assign(label=["cat", "dog"] * 20).set_index("id").rename_axis(None).to_csv()[:-1]
     assert text.count("\n") > 300
     (tmp_path / "t.csv").write_bytes(text.replace("\n", end).encode())
     found = features(tmp_path / "t.csv")[0]
     assert list(found) == list(numbered(x))
     assert np.array(list(found.values())) == pytest.approx(x, abs=1e-8)
     assert labels(tmp_path / "t.csv")[1]["39"] == [0, 1]
+    table[["u"]].to_csv(tmp_path / "u.csv")
+    assert features(tmp_path / "u.csv")[0]["39"] == pytest.approx(x[39, :20], abs=1e-8)
+    x[7, 3] = np.nan
+    table.to_csv(tmp_path / "nan.csv", index=False)
+    with pytest.raises(InputError, match="id '7' has NaN"):
+        features(tmp_path / "nan.csv")
