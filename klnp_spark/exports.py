@@ -14,7 +14,8 @@ from klnp_spark.formats.writers import FORMATS, output_format, write_bytes, writ
 from klnp_spark.progress import Progress
 from klnp_spark.store.files import Location
 from klnp_spark.store.manifest import Manifest
-from klnp_spark.tables import TOP, Selection, Tables
+from klnp_spark.tables import Selection, Tables
+from klnp_spark.terms import CUTOFF
 
 _TIMELINES = {"vtt": timelines.webvtt, "edl": timelines.edl, "otio": timelines.otio}
 _FOR_FOOTAGE = ("html", *_TIMELINES)
@@ -42,7 +43,7 @@ def export(
         scores = manifest.stages.get("scores")
         concepts = len(selection.concepts or (scores.info["concepts"] if scores else ())) or 1
         fits = max(1, timelines.MAX_EVENTS // concepts) if chosen == "edl" else _TO_LOOK_AT
-        top = min(_TO_LOOK_AT, fits) if chosen in _FOR_FOOTAGE else TOP
+        top = min(_TO_LOOK_AT, fits) if chosen in _FOR_FOOTAGE else CUTOFF
     tables = Tables(root, manifest, top, selection)
     if chosen in FORMATS:
         schema, batches = tables.stream(name)

@@ -52,7 +52,9 @@ def naming(place: Location, name: str) -> Iterator[None]:
     try:
         yield
     except KlnpError as error:
-        path = re.escape(re.sub(r"^[\w+.-]+:(//[^/]*)?", "", place.uri))
+        from klnp_spark.formats.files import uri_path
+
+        path = re.escape(uri_path(place.uri))
         error.args = (re.sub(rf"([\w+.-]+:(//[^/]*)?)?{path}(/[\w.-]*\w)?", name, str(error)),)
         raise
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from klnp_spark.errors import SettingsError, did_you_mean
+from klnp_spark.terms import Method
 
 
 def _auto_is_none(value: Any) -> Any:
@@ -22,7 +23,6 @@ def split_names(value: Any) -> Any:
 
 
 _AUTO = BeforeValidator(_auto_is_none)
-Method = Literal["auto", "klnp", "lnp", "grf", "consistency"]
 Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 
 

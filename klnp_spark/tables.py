@@ -22,8 +22,8 @@ from klnp_spark.store.label_log import LabelLog
 from klnp_spark.store.manifest import Manifest
 from klnp_spark.store.messages import to_arrow, unpack
 from klnp_spark.store.stage import Stage
+from klnp_spark.terms import CUTOFF
 
-TOP = 2000  # the paper's cut-off
 _TEXT, _FLAG = pa.string(), pa.bool_()
 Stream = tuple[pa.Schema, Iterator[pa.RecordBatch]]
 
@@ -53,7 +53,7 @@ class Tables:
         self,
         root: Location,
         manifest: Manifest,
-        top: int | None = TOP,
+        top: int | None = CUTOFF,
         selection: Selection = _EVERYTHING,
     ) -> None:
         self._root, self._manifest, self._top, self._selection = root, manifest, top, selection

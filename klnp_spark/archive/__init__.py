@@ -11,6 +11,7 @@ from klnp_spark.errors import InputError
 from klnp_spark.progress import Progress
 from klnp_spark.status import describe
 from klnp_spark.store.manifest import Manifest
+from klnp_spark.terms import CUTOFF
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ class Archive(Updating, Measuring, Labelling):
         """What the archive holds, as JSON values."""
         return self._read(lambda manifest: describe(self._root, manifest))
 
-    def table(self, name: str, top: int | None = 2000) -> "pa.Table":
+    def table(self, name: str, top: int | None = CUTOFF) -> "pa.Table":
         """A whole table in memory: such as scores, ranking, graph, labels, features or shots.
 
         `top` is how many shots of each concept `ranking` lists, and 0 or None means all.
@@ -51,11 +52,11 @@ class Archive(Updating, Measuring, Labelling):
 
         return self._read(read)
 
-    def to_pandas(self, name: str, top: int | None = 2000) -> "pd.DataFrame":
+    def to_pandas(self, name: str, top: int | None = CUTOFF) -> "pd.DataFrame":
         """The same table as a pandas DataFrame."""
         return self.table(name, top).to_pandas()
 
-    def to_spark(self, name: str, top: int | None = 2000) -> "DataFrame":
+    def to_spark(self, name: str, top: int | None = CUTOFF) -> "DataFrame":
         """The same table as a Spark DataFrame. The executors read `scores` and `features`."""
         from klnp_spark.spark.frames import spark_table
 

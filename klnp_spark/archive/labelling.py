@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from klnp_spark.archive.base import Base, PathLike, local_file
-from klnp_spark.errors import InputError, did_you_mean
+from klnp_spark.errors import InputError
 from klnp_spark.progress import Progress
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Labelling(Base):
         from klnp_spark.spark.suggest import suggest
 
         file = None if out is None else local_file(out)
-        if file and file.is_file():
+        if file and file.is_file() and file.stat().st_size:
             self._check_taken_in(file)
         asked = concept, strategy, count, file
         return self._read(
@@ -54,14 +54,16 @@ class Labelling(Base):
 
     def forget(self, concept: str) -> int:
         """Take back every label of a concept, and return their number."""
+        from klnp_spark.footage.label_spans import SpanLog
         from klnp_spark.store.label_log import LabelLog
 
-        labels, log = self._logged(), LabelLog(self._root)
-        if concept not in labels.concepts:
-            hint = did_you_mean(concept, labels.concepts)
-            raise InputError(f"There are no labels for concept {concept!r}.{hint}")
-        ids = labels.select([concept]).to_long()["id"].to_pylist()
-        log.mark(concept, dict.fromkeys(ids), log.entries())
+        log, ids = (
+            LabelLog(self._root),
+            self._logged().select([concept]).to_long()["id"].to_pylist(),
+        )
+        # Labels that were given by time would come back when their files next get new shots.
+        spans = SpanLog(self._root).ids_of(concept)
+        log.mark(concept, dict.fromkeys([*ids, *spans]), log.entries())
         return len(ids)
 
     def serve(self, host: str = "127.0.0.1", port: int = 8765) -> None:
@@ -74,8 +76,11 @@ class Labelling(Base):
         """The last batch may have been filled in, and its labels cannot be computed again."""
         try:
             given = self._read_judged(batch, None)
-        except InputError:
-            return  # no table of labels, so it is replaced like any other output
+        except InputError as error:
+            raise InputError(
+                f"{error} The file may hold labels, so it is not replaced. Correct or delete it, "
+                "or choose another name."
+            ) from None
         news, corrections = self._logged().changes(given)
         if news.count > corrections:
             raise InputError(

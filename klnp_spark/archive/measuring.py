@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 from klnp_spark.archive.base import Base, changes_of
 from klnp_spark.archive.files import Files
 from klnp_spark.frames import Table, takes_frames
+from klnp_spark.terms import CUTOFF, METHODS
 
 if TYPE_CHECKING:
     from klnp_spark.evaluation import Comparison, Evaluation
     from klnp_spark.formats.label_values import MinusOne
-
-METHODS = ("auto", "klnp", "lnp", "grf", "consistency")
 
 
 class Measuring(Base):
@@ -19,7 +18,7 @@ class Measuring(Base):
     def evaluate(
         self,
         truth: Table,
-        cutoff: int | None = 2000,
+        cutoff: int | None = CUTOFF,
         denominator: str = "capped",
         judged_only: bool = False,
         depths: Sequence[int] = (10, 100),
@@ -42,7 +41,7 @@ class Measuring(Base):
     def evaluate_run(
         run: Table,
         truth: Table,
-        cutoff: int | None = 2000,
+        cutoff: int | None = CUTOFF,
         denominator: str = "capped",
         judged_only: bool = False,
         depths: Sequence[int] = (10, 100),
@@ -62,7 +61,7 @@ class Measuring(Base):
         self,
         truth: Table,
         methods: Sequence[str] = METHODS,
-        cutoff: int | None = 2000,
+        cutoff: int | None = CUTOFF,
         denominator: str = "capped",
         judged_only: bool = False,
         minus_one: "MinusOne | None" = None,

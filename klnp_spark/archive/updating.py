@@ -87,13 +87,13 @@ class Updating(Base):
         """
         import pyarrow as pa
 
-        from klnp_spark.formats.writers import output_format, write_table
+        from klnp_spark.formats.writers import TABLE_FORMATS, output_format, write_table
         from klnp_spark.spark.sorting import Edit
         from klnp_spark.spark.sources import Source
         from klnp_spark.spark.trials import score_new
 
         if out is not None:
-            output_format(local_file(out))  # now, and not after the whole run
+            output_format(local_file(out), formats=TABLE_FORMATS)  # now, and not after the run
         footage = self._has_footage(location := self._locate(input))
         with self._trial(settings) as job:
             if footage:

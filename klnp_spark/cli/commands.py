@@ -194,7 +194,9 @@ def export(
         ),
     ] = None,
     concepts: Annotated[str, Option(metavar="A,B", help="Only these concepts' ranking.")] = "",
-    source: Annotated[str | None, Option(metavar="NAME", help="Only this file or folder.")] = None,
+    source: Annotated[
+        str | None, Option(metavar="NAME", help="Only this file, or folder below the input.")
+    ] = None,
     media_url: Annotated[
         str | None, Option(metavar="URL", help="Where Label Studio finds the input folder.")
     ] = None,

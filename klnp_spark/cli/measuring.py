@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from klnp_spark.archive import Archive
-from klnp_spark.archive.measuring import METHODS
 from klnp_spark.cli import measures, printing
 from klnp_spark.cli.options import (
     Changes,
@@ -26,6 +25,7 @@ from klnp_spark.cli.options import (
     open_to_read,
     spark_properties,
 )
+from klnp_spark.terms import CUTOFF, METHODS
 
 
 @app.command()
@@ -41,7 +41,7 @@ def evaluate(
     precision_at: Annotated[
         list[int] | None, Option(min=1, metavar="K", help="10 and 100 unless given. Repeatable.")
     ] = None,
-    cutoff: Cutoff = 2000,
+    cutoff: Cutoff = CUTOFF,
     denominator: Denominator = "capped",
     judged_only: JudgedOnly = False,
     minus_one: MinusOne = None,
@@ -78,7 +78,7 @@ def compare(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Also draw the tables, as PNG, SVG or PDF.")
     ] = None,
-    cutoff: Cutoff = 2000,
+    cutoff: Cutoff = CUTOFF,
     denominator: Denominator = "capped",
     judged_only: JudgedOnly = False,
     minus_one: MinusOne = None,

@@ -24,6 +24,11 @@ class Space:
     unit: float
     standardised: bool
 
+    @classmethod
+    def plain(cls, width: int) -> "Space":
+        """For points that are already in place."""
+        return cls(np.zeros(width), np.ones(width), 1.0, False)
+
     def embed(self, points: np.ndarray) -> np.ndarray:
         placed = points - self.mean
         placed *= self.scale

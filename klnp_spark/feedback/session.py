@@ -212,7 +212,7 @@ class Session:
             if not isinstance(id_, str) or id_ in missing:
                 raise InputError(
                     f"The archive has no shot with the id {id_!r}. Ids are text, as "
-                    "`klnp export ARCHIVE shots` lists them."
+                    "`klnp export ARCHIVE shots` lists them or, for footage, `subshots`."
                 )
 
 

@@ -25,6 +25,7 @@ _MEDIA = (
 )
 # People will look for these in the archive, so their absence is a failure and needs its reason.
 _KIN = "aac|aiff|arw|braw|cr2|cr3|dng|dpx|exr|flac|jxl|m3u8|m4a|mp3|nef|ogg|opus|r3d|wav"
+_WHOLE_PATH = re.compile(r"[/\\~]|\w+:[/\\]|\.\.[/\\]")
 _CLASH = (
     "the archive has other footage as {!r}. If this is a new version, use `klnp add --replace`. "
     "If not, rename it or give the folder above"
@@ -208,7 +209,9 @@ class Names:
                 "Give its path below the input folder."
             )
         # A whole path may be from another machine, or from before the folder moved.
-        found = found or [file for source, _, file in alike if typed.endswith(source)]
+        for source, path, file in alike if not found and _WHOLE_PATH.match(name) else ():
+            if typed.endswith(source) and not typed.startswith(path.removesuffix(source) + "/"):
+                found.append(file)
         return max(found, key=lambda file: len(file.source), default=None)
 
 

@@ -39,6 +39,11 @@ class SpanLog:
         save_table(spans.to_long(), self._folder / f"{name}.parquet")
         (self._folder / f"{name}.done").write(b"")
 
+    def ids_of(self, concept: str) -> list[str]:
+        """The spans that have ever had a label for it."""
+        tables = (self._load(name).filter(pc.field("concept") == concept) for name in self._names())
+        return [id_ for table in tables for id_ in table["id"].to_pylist()]
+
     def history(self, published: Sequence[str]) -> Iterator[tuple[pa.Table, bool]]:
         """All labels as they were given, in order, and whether they were given as spans."""
         log, names = LabelLog(self._root), {name.partition(".")[0]: name for name in self._names()}
@@ -161,7 +166,7 @@ def carry_over(
         rows = rows.join(pairs, "place", join_type="inner")
         label = rows["label_last"].to_numpy().astype(np.int64)
         # A no for a short subshot says nothing of the rest of a longer one.
-        holds = rows["middle"].to_numpy() | (label == 1) | as_spans
+        holds = rows["middle"].to_numpy() | (label != 0) | as_spans
         word = pa.array(3 * step + label + 1)  # the latest is the greatest, and then a yes
         said.append(rows.select(["subshot", "concept"]).append_column("word", word).filter(holds))
     if not said:

@@ -43,7 +43,7 @@ class Pilot:
     ) -> "Pilot":
         """Merge copies, and keep near-copies, and the shots of one `video`, in one fold."""
         joined = np.hstack([spaces[view].embed(points[view]) for view in points])
-        plain = Space(np.zeros(joined.shape[1]), np.ones(joined.shape[1]), 1.0, False)
+        plain = Space.plain(joined.shape[1])
         distinct = np.unique(find_leaders(joined, plain, 0))
         gap = typical_distance(joined[distinct], plain)
         kept, first = np.unique(find_leaders(joined, plain, _COPY * gap), return_inverse=True)

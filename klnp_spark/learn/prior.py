@@ -151,7 +151,7 @@ def _divide(placed: np.ndarray, count: int) -> Iterator[np.ndarray]:
     if count == 1:
         yield np.arange(len(placed))
         return
-    space = Space(np.zeros(placed.shape[1]), np.ones(placed.shape[1]), 1.0, False)
+    space = Space.plain(placed.shape[1])
     centres = train_cells(placed[:: -(-len(placed) // (48 * count))], space, count).centres
     for _, rows in groups(squared_distances(placed, centres).argmin(axis=1)):
         parts = -(-len(rows) * count // (2 * len(placed)))

@@ -5,7 +5,7 @@ share most of the work.
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cho_factor, cho_solve
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.labels import UNKNOWN
@@ -59,8 +59,5 @@ def _gram(design: np.ndarray) -> np.ndarray:
 
 def _solve(matrix: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """For a positive definite `matrix`, which is overwritten."""
-    solver = lapack.get_lapack_funcs("posv", (matrix,))
-    _, solved, failed = solver(matrix.T, sides, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The ridge is lost in rounding.")
-    return solved
+    factor = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return cho_solve(factor, sides.astype(matrix.dtype, copy=False), check_finite=False)

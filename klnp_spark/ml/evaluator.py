@@ -16,6 +16,7 @@ from klnp_spark.evaluation.measures import Options, mean
 from klnp_spark.formats.columns import listing
 from klnp_spark.ml.params import Columns, getter, param, setter
 from klnp_spark.ml.rows import find, labels_of, quoted, wrong_label
+from klnp_spark.terms import CUTOFF
 
 
 class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, DefaultParamsWritable):
@@ -33,7 +34,7 @@ class AveragePrecisionEvaluator(Evaluator, Columns, DefaultParamsReadable, Defau
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
-        self._setDefault(cutoff=2000, denominator="capped")
+        self._setDefault(cutoff=CUTOFF, denominator="capped")
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Self:

@@ -35,7 +35,7 @@ def annotate(
     All that can refuse the input comes before the graph, which is the slow part. `spans` are the
     labels on footage that `given` was worked out from.
     """
-    writer, settings, log = job.writer, job.settings, LabelLog(job.writer.root)
+    writer, log = job.writer, LabelLog(job.writer.root)
     held = None if edit.afresh else writer.manifest.stages.get("shots")
     entries = log.entries(writer.manifest.label_entries)
     logged = log.read(entries)
@@ -48,7 +48,7 @@ def annotate(
         )
     shots = ingest(job, source, held, edit._replace(concepts=labels.concepts))
     check_not_features(given.concepts, shots.info["views"], given_in)
-    _choose_views(shots, settings.views)
+    _choose_views(shots, job.settings.views)
     used = Labels(job, chosen)
     if given.count and (news.count or "scores" not in writer.manifest.stages):
         used.check(news, given_in)
@@ -67,12 +67,17 @@ def annotate(
         job.progress.notice(f"{given_in} corrects {corrected:,} of the archive's labels.")
     catalogue = Catalogue(writer.root, Manifest(stages=job.stages))
     summary = {"labels": in_use(labels, catalogue).count, "seconds": job.progress.seconds}
-    return writer.publish(Manifest(0, settings.flat(), job.stages, entries, summary))
+    return writer.publish(Manifest(0, job.settings.flat(), job.stages, entries, summary))
 
 
 def choose_labels(job: Job, labels: LabelTable) -> LabelTable:
     """The labels of the concepts to rank. With a text-image view, a concept needs only a name."""
     concepts = job.settings.concepts
+    stored = list(concepts) == job.writer.manifest.settings.get("concepts")
+    if stored and not job.namer and (forgotten := sorted(set(concepts) - set(labels.concepts))):
+        job.progress.notice(f"With no labels left, {listing(forgotten)} cannot be ranked.")
+        concepts = tuple(name for name in concepts if name in labels.concepts)
+        job.settings = job.settings.updated({"concepts": concepts})
     if job.namer and concepts:
         unknown = np.full((0, len(named := tuple(sorted(set(concepts))))), UNKNOWN, np.int8)
         labels = labels.overlay(LabelTable(labels.ids[:0], named, unknown))

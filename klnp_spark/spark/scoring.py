@@ -82,7 +82,11 @@ class Scoring:
             return dict.fromkeys(names, given)
         made_from = [job.stages["shots"].key, names, self._labels.key, asdict(given.rule), alpha]
         made_from.append(settings.features.scale)
-        sample = None if job.has("tuning", made_from) else self._sample(names)
+        sample = None
+        if not job.has("tuning", made_from):
+            if not self._rankable(names)[0]:
+                return dict.fromkeys(names, given)
+            sample = self._sample(names)
 
         def build(_: Location) -> dict[str, Any]:
             assert sample

@@ -11,7 +11,7 @@ from klnp_spark.errors import did_you_mean
 from klnp_spark.feedback.library import POOL, Library
 from klnp_spark.feedback.opening import open_session
 from klnp_spark.feedback.shots import Reading, Scan, scan_here
-from klnp_spark.formats.writers import output_format, write_table
+from klnp_spark.formats.writers import TABLE_FORMATS, output_format, write_table
 from klnp_spark.progress import Progress
 from klnp_spark.store.files import LocalLocation, Location
 from klnp_spark.store.manifest import Manifest
@@ -39,7 +39,7 @@ def suggest(
 ) -> pa.Table:
     """A table of labels whose `label` column is still to be filled in."""
     if out:
-        output_format(out)
+        output_format(out, formats=TABLE_FORMATS)
     shots = manifest.stages["shots"]
     near = isinstance(root, LocalLocation) and sum(shots.files.values()) <= DRIVER_BYTES
     large = shots.info["count"] > POOL and not near

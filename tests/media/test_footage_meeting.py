@@ -118,3 +118,5 @@ def test_an_ending_of_one_source_beats_a_shorter_source():
     )
     found = [names.find(name, "l.csv").source for name in ("b/x.mp4", "./x.mp4", "/old/x.mp4")]
     assert found == ["a/b/x.mp4", "x.mp4", "x.mp4"]
+    assert names.find("D:\\old\\x.mp4", "l.csv").source == "x.mp4"
+    assert names.find("c/x.mp4", "l.csv") is names.find("/disk/c/x.mp4", "l.csv") is None

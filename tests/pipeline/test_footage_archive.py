@@ -246,6 +246,14 @@ def test_labels_stay_when_shots_are_listed_and_a_failure_is_mended(built, copy, 
     assert scores["labelled"].sum() == result["labels"] == 6
 
 
+def test_a_forgotten_concept_stays_away_when_shots_change(built, copy, tmp_path):
+    (tmp_path / "l.csv").write_text("source,time,concept,label\nnews.mp4,0.1,baot,1\n")
+    copy.annotate(labels=tmp_path / "l.csv")
+    assert copy.forget("baot") == 1
+    (tmp_path / "cuts.csv").write_text("source,start_frame,end_frame\nnews.mp4,0,75\n")
+    assert list(copy.annotate(shots=tmp_path / "cuts.csv")["concepts"]) == [CONCEPT]
+
+
 def test_scoring_removing_and_adding_a_view(built, copy, tmp_path):
     write_video(tmp_path / "query.mp4", shot(1, 35), 5)
     before = snapshot(copy.path)

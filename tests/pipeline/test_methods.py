@@ -121,3 +121,11 @@ def test_auto_on_next_to_nothing(rank, points):
     scores = scores_of(rank(points, labels, method="auto"))
     assert scores[0] == 1
     assert np.isfinite(scores).all()
+
+
+def test_tuning_with_no_positives_and_a_chosen_concept_that_is_forgotten(rank):
+    labels = np.minimum(LABELS, 0)
+    archive = rank(POINTS, labels, graph__tune=True, concepts="c000,c001")
+    assert "No shot is labelled positive" in archive.result["notices"][-1]
+    archive.forget("c001")
+    assert archive.annotate()["settings"]["concepts"] == ["c000"]

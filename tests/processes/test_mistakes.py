@@ -37,6 +37,9 @@ def test_a_filled_in_batch_is_not_written_over(archive, tmp_path):
     with pytest.raises(KlnpError, match="labels that the archive lacks"):
         klnp("suggest a c001 --out batch.csv")
     assert (tmp_path / "batch.csv").read_bytes() == typed
+    (tmp_path / "typo.csv").write_bytes(typed.replace(b"yes", b"yse"))
+    with pytest.raises(KlnpError, match=r"'yse'.*not replaced"):
+        klnp("suggest a c001 --out typo.csv")
     archive.feedback(concept="c000").mark(dict.fromkeys(batch["id"][:2], True))
     klnp("suggest a c001 --count 5 --out batch.csv")
     assert pd.read_csv("batch.csv")["concept"].tolist() == ["c001"] * 5
@@ -62,6 +65,7 @@ def test_another_letter_case_is_no_new_concept(archive, tmp_path):
     ("command", "message"),
     [
         ("export a scores --out s.csv --top 3", "Only 'ranking'"),
+        ("suggest a c000 --out b.qrels", "parquet, csv, tsv, as the extension.$"),
         ("score a new.parquet --out s.xlsx", "not an output format"),
         ("annotate a --set k=3", "Did you mean 'graph.k'"),
         ("status a --set sprak.local.dir=x", "no setting 'sprak.local.dir'"),
