@@ -57,10 +57,8 @@ class Labelling(Base):
         from klnp_spark.footage.label_spans import SpanLog
         from klnp_spark.store.label_log import LabelLog
 
-        log, ids = (
-            LabelLog(self._root),
-            self._logged().select([concept]).to_long()["id"].to_pylist(),
-        )
+        log, labels = LabelLog(self._root), self._logged().select([concept])
+        ids = labels.to_long()["id"].to_pylist()
         # Labels that were given by time would come back when their files next get new shots.
         spans = SpanLog(self._root).ids_of(concept)
         log.mark(concept, dict.fromkeys([*ids, *spans]), log.entries())

@@ -38,7 +38,7 @@ def choose(
     # does better: it builds the pilot's graphs, and then fits the prior while they are walked.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as pool:
         graphs = pool.submit(_graphs, pilot, rules)
-        panel = choose_experts(pilot, scaling, labelled, names)
+        panel = choose_experts(pilot, scaling, labelled, drawn.among, names)
         fitted = pool.submit(_fit_panel, panel, points, labels, names)
         coupled = couple(pilot, panel.folded)
         prior = coupled[0] if coupled else panel.folded

@@ -15,6 +15,7 @@ from klnp_spark.learn.sample import thinned
 from klnp_spark.learn.stacking import Stack, informative
 
 _SHOT_WORK = 2.5e6  # multiplications, for all kernel experts to score one shot
+_LEAST_WORK = 4e10  # or to score all, if that is more
 _HELD_VALUES = 2**25  # folded predictions of all the finalists
 _WORTH_KEEPING = 0.03  # of the mix
 _FIRMNESS, _NAME_FIRMNESS = 15.0, 40.0
@@ -38,18 +39,21 @@ class Panel:
         return sorted(listed, key=lambda entry: -entry["weight"])
 
 
-def choose_experts(pilot: Pilot, scaling: str, labelled: int, names: Term | None) -> Panel:
-    """`labelled` counts the shots that the chosen experts will be fitted to."""
+def choose_experts(
+    pilot: Pilot, scaling: str, labelled: int, shots: int, names: Term | None
+) -> Panel:
+    """The chosen experts will be fitted to `labelled` shots, and score `shots`."""
+    room = max(_SHOT_WORK, _LEAST_WORK / shots) / max(labelled, 1)
     experts, default, mix, shares = _screen(pilot, scaling)
     most = max(_HELD_VALUES // (pilot.training.size * (1 + bool(names))), 2)
-    finalists = _affordable(experts, mix, labelled, 2)[:most]
+    finalists = _affordable(experts, mix, room, 2)[:most]
     experts, default = [experts[at] for at in finalists], default[finalists]
     named = names.predict(pilot.points, slice(None)) if names else None
     folded = [_folded(expert, pilot, named) for expert in experts]
     concepts = pilot.labels.shape[1]
     held_out = np.array([pilot.held_out(values)[:, :concepts] for values in folded])
     stack = Stack(held_out, pilot.labels, _FIRMNESS)
-    kept = _affordable(experts, stack.pooled(default), labelled, 1)
+    kept = _affordable(experts, stack.pooled(default), room, 1)
     weights = stack.weights(stack.pooled(default * np.isin(range(len(experts)), kept)))[kept]
     weights /= weights.sum(axis=0)
     prior = np.zeros_like(folded[0])
@@ -112,16 +116,16 @@ def _screen(
     return experts, np.array(default), mixed(), dict(zip(points, shares.tolist(), strict=True))
 
 
-def _affordable(experts: list[Expert], mix: np.ndarray, labelled: int, least: int) -> list[int]:
-    """The experts worth keeping, best first. Past the `least` kernels, the work sets a limit."""
+def _affordable(experts: list[Expert], mix: np.ndarray, room: float, least: int) -> list[int]:
+    """The experts worth keeping, best first. Past the `least` kernels, they need `room`."""
     kept, costs = list[int](), list[int]()
     for at in np.argsort(-mix, kind="stable").tolist():
         if kept and mix[at] < _WORTH_KEEPING * mix.sum():
             break
         if not experts[at].linear:
             # The exponential and the fit cost as much as 400 more dimensions.
-            cost = labelled * (sum(len(metric.mean) for metric in experts[at].placement) + 400)
-            if len(costs) >= least and sum(costs) + cost > _SHOT_WORK:
+            cost = sum(len(metric.mean) for metric in experts[at].placement) + 400
+            if len(costs) >= least and sum(costs) + cost > room:
                 continue
             costs.append(cost)
         kept.append(at)

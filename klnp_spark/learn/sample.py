@@ -23,6 +23,7 @@ class Draw:
     pilot: np.ndarray  # the rows on which choices are tried
     trial: np.ndarray  # the labels that they are tried with, for those rows
     chance: np.ndarray  # that each of those labels had of being drawn
+    among: int  # the archive's shots
 
 
 def mask_numbers(labels: np.ndarray) -> np.ndarray:
@@ -90,7 +91,8 @@ def draw(shot: np.ndarray, labels: np.ndarray, count: int, width: int, fit: bool
 
     trial = aligned(np.where(tried, labels, np.int8(UNKNOWN)), pilot, UNKNOWN)
     rows = np.searchsorted(chosen, pilot)
-    return Draw(chosen, aligned(labels, chosen, UNKNOWN), rows, trial, aligned(chance, pilot, 0))
+    given = aligned(labels, chosen, UNKNOWN)
+    return Draw(chosen, given, rows, trial, aligned(chance, pilot, 0), count)
 
 
 def _trial_chances(labels: np.ndarray, lots: np.ndarray) -> np.ndarray:
