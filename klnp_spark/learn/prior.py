@@ -3,7 +3,7 @@
 The kernel is exp(−‖x − y‖). It is a mixture of RBF kernels of all widths, so it has none to tune.
 """
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, pairwise, starmap
@@ -24,6 +24,7 @@ _CONSTANT = 3.0  # the regressor behind a linear intercept, large so that the ri
 _TILE = 2**18  # kernel values at a time
 _WORK = 4e10  # operations, to fit one kernel expert
 _PATCH = 256, 4096  # the fewest and the most labelled shots that a patch is meant to have
+_OVERLAP = 0.3  # the share of labelled shots, nearest a seam, that the patch across it has too
 
 
 class Expert(NamedTuple):
@@ -45,16 +46,14 @@ class Patches(NamedTuple):
     centres: np.ndarray
 
     def predict(self, placed: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """The mean of what the two nearest patches say, which smooths the seams between them."""
+        """Each shot is scored by the nearest patch."""
         out = np.zeros((len(placed), coefficients.shape[1]), np.float32)
-        asked = min(len(self.runs), 2)
-        nearest = np.argpartition(squared_distances(placed, self.centres), asked - 1)[:, :asked]
-        for patch, at in groups(nearest.ravel()):
-            run, rows = self.runs[patch], at // asked
+        for patch, rows in groups(squared_distances(placed, self.centres).argmin(axis=1)):
+            run = self.runs[patch]
             shots = self.shots[run].astype(np.float32, copy=False)
             for tile in spans(len(rows), max(_TILE // len(shots), 512)):
-                out[rows[tile]] += kernel(placed[rows[tile]], shots) @ coefficients[run]
-        return out / np.float32(asked)
+                out[rows[tile]] = kernel(placed[rows[tile]], shots) @ coefficients[run]
+        return out
 
 
 @dataclass(frozen=True)
@@ -125,16 +124,16 @@ def fit(expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray)
 def _fit_patches(
     placed: np.ndarray, labels: np.ndarray, targets: np.ndarray, count: int, ridge: float
 ) -> tuple[Patches, np.ndarray]:
-    members, coefficients, centres = list(_divide(placed, count)), [], []
-    for rows in members:
-        shots = placed[rows]
-        centres.append(shots.mean(axis=0))
-        coefficients.append(dual(kernel(shots, shots), labels[rows], targets[rows], ridge))
+    centres, members = _divide(placed, count)
+    coefficients = [
+        dual(kernel(placed[rows], placed[rows]), labels[rows], targets[rows], ridge)
+        for rows in members
+    ]
     runs = list(starmap(slice, pairwise(accumulate(map(len, members), initial=0))))
     if count > 1:
         # Every executor is sent these shots, so many of them travel at half the size.
         placed = placed.clip(-6e4, 6e4, out=placed).astype(np.float16)[np.concatenate(members)]
-    return Patches(placed, runs, np.array(centres)), np.concatenate(coefficients)
+    return Patches(placed, runs, centres), np.concatenate(coefficients)
 
 
 def _patch_count(labels: np.ndarray, width: int) -> int:
@@ -143,16 +142,25 @@ def _patch_count(labels: np.ndarray, width: int) -> int:
     solves = min((share**3).sum(), 7 + (np.minimum(share, 1 - share) ** 3).sum())
     size = np.arange(_PATCH[0], _PATCH[1] + 1)
     work = len(labels) * size * (2 * (width + 150) + solves * size / 3)
-    return -(-len(labels) // int(size[work <= _WORK].max(initial=_PATCH[0])))
+    most = size[work <= _WORK].max(initial=_PATCH[0])
+    return 1 if len(labels) <= most else math.ceil(len(labels) * (1 + _OVERLAP) / most)
 
 
-def _divide(placed: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    """The rows of about `count` k-means clusters. One of twice the usual size is split."""
-    if count == 1:
-        yield np.arange(len(placed))
-        return
-    space = Space.plain(placed.shape[1])
-    centres = train_cells(placed[:: -(-len(placed) // (48 * count))], space, count).centres
-    for _, rows in groups(squared_distances(placed, centres).argmin(axis=1)):
-        parts = -(-len(rows) * count // (2 * len(placed)))
-        yield from (rows[first::parts] for first in range(parts))
+def _divide(placed: np.ndarray, count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The centres and rows of about `count` k-means clusters, which overlap at their seams.
+
+    One of over twice the usual size is thinned.
+    """
+    centres = placed[:1]
+    if count > 1:
+        sample = placed[:: -(-len(placed) // (48 * count))]
+        centres = train_cells(sample, Space.plain(placed.shape[1]), count).centres
+    distance, row = squared_distances(placed, centres), np.arange(len(placed))
+    patch = distance.argmin(axis=1)
+    if len(centres) > 1:
+        distance -= distance[row, patch, None]
+        distance[row, patch] = np.inf
+        near_seam = np.argsort(distance.min(axis=1), kind="stable")[: int(_OVERLAP * len(row))]
+        row, patch = np.r_[row, near_seam], np.r_[patch, distance[near_seam].argmin(axis=1)]
+    filled = {at: row[of][:: -(-len(of) * count // (2 * len(row)))] for at, of in groups(patch)}
+    return centres[list(filled)], list(filled.values())

@@ -82,7 +82,7 @@ def test_patches_rank_like_one_regression_and_stay_small_among_copies(monkeypatc
     (whole,), exact = fitted()
     monkeypatch.setattr(prior, "_PATCH", (200, 200))
     runs, patched = fitted()
-    assert whole.stop == runs[-1].stop == 2000
+    assert whole.stop == 2000
     assert max(run.stop - run.start for run in runs) <= 400
     assert patched > 0.9 * exact > 0.8
 
