@@ -66,6 +66,11 @@ def main(work: Path, caches: str) -> None:
     small = best("2,000 shots", lambda: ours(job, "auto")[0].seconds)
     verdict("Seconds over the floor", small - floor, 3, at_most=True)
     verdict("Seconds more for the first run", first - small, 10, at_most=True)
+    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
+        demo = command(*KLNP, "demo", "--out", work / "demo.html")
+        more = demo() - best("The demo", demo)
+    verdict("Seconds more, on footage, to compile", more, 10, at_most=True)
+    os.environ["NUMBA_CACHE_DIR"] = caches
     for method in "klnp", "auto":
         seconds = best(f"New labels, {method}", new_labels(work, method))
         verdict("Seconds over the floor", seconds - floor, 5, at_most=True)

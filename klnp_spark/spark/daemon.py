@@ -46,7 +46,7 @@ def standing_by(environment: dict[str, str]) -> Iterator[None]:
 
 
 def _load() -> None:
-    from klnp_spark.core.rehearsal import prepare_kernels
+    from klnp_spark.spark.rehearsal import prepare_kernels
 
     prepare_kernels()
     import_module("pyspark.worker")

@@ -31,7 +31,8 @@ def rehearse() -> None:
     """Rank a few shots, which calls each kernel as a job on float32 features does."""
     points = np.random.default_rng(0).random((_SHOTS, 2), np.float32)
     space, key = fit_space(pool([moments(points)]), "none"), np.arange(_SHOTS)
-    find_leaders(points, space, 0.0)
+    for precision in np.float32, np.float64:  # the pilot's views are joined in the latter
+        find_leaders(points.astype(precision), space, 0.0)
     cells = train_cells(points, space, 1)
     search = Search(cells, _K, Nodes(key, cells.assign(points), points, np.full(_SHOTS, np.inf)))
     search.within(None)
@@ -48,3 +49,7 @@ def rehearse() -> None:
 
 if __name__ == "__main__":
     rehearse()
+    # A decoder needs these only once it has compiled the shot detector.
+    from klnp_spark.media.views import WIDTHS, describe
+
+    describe(np.zeros((256, 384, 3), np.uint8), reversed(WIDTHS))
