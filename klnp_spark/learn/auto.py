@@ -43,7 +43,7 @@ def choose(
         coupled = couple(pilot, panel.folded)
         prior = coupled[0] if coupled else panel.folded
         walks, prior_weight, held_out = choose_walks(
-            pilot, graphs.result(), panel.shares, prior, named=bool(names)
+            pilot, graphs.result(), panel.shares, prior, bool(names), drawn.among
         )
         terms = [term.mixed(coupled[1]) if coupled else term for term in fitted.result()]
     ap, experts = pilot.average_precisions(held_out), panel.describe() if labelled else []

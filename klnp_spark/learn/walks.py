@@ -22,6 +22,8 @@ _FAR = 0.4  # the default weight of a walk that goes far, beside 1 for the prior
 _FEW = 40  # labelled shots; with these, the longest walks count twice as much, and with fewer, more
 _THIN = 3.0  # neighbours that share a typical row's weight, on a curve or a surface
 _ON_THIN = 6.0  # how much more the longest walks count there
+# In many blocks, a walk on W is slow to leave near-copies that lie on both sides of an edge.
+_MOST_FOR_PLAIN = 1_500_000  # shots
 _WORTH_A_WALK = 0.2  # of the whole mix, shared among the views
 
 
@@ -51,15 +53,18 @@ def choose_walks(
     shares: dict[str, float],
     prior: np.ndarray,
     named: bool,
+    shots: int,
 ) -> tuple[list[Walk], np.ndarray, np.ndarray]:
     """The walks, the weight of the folded `prior` beside them, and their mix's held-out scores.
 
-    A prior is weak with few labels, unless the concepts are also `named` to it.
+    A prior is weak with few labels, unless the concepts are also `named` to it. The archive has
+    that many `shots`.
     """
     labels, shares = pilot.labels, {view: share for view, share in shares.items() if share}
     if graphs:
         far = _FAR * (1 + (0 if named else _FEW / (labels != UNKNOWN).any(axis=1).sum()) ** 2)
-        walks, scores, weights = _weigh(pilot, _shortlist(pilot, graphs, shares, prior, far), prior)
+        trials = _shortlist(pilot, graphs, shares, prior, far, plain=shots <= _MOST_FOR_PLAIN)
+        walks, scores, weights = _weigh(pilot, trials, prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
         walks = [Walk(view, np.empty(0), _SHORT, symmetric=True) for view in shares]
@@ -77,7 +82,12 @@ def choose_walks(
 
 
 def _shortlist(
-    pilot: Pilot, graphs: dict[str, Graphs], shares: dict[str, float], prior: np.ndarray, far: float
+    pilot: Pilot,
+    graphs: dict[str, Graphs],
+    shares: dict[str, float],
+    prior: np.ndarray,
+    far: float,
+    plain: bool,
 ) -> list[_Trial]:
     """The walks that earn their cost, by the concepts that have the most labels of both kinds."""
     rarer = np.minimum((pilot.labels == 1).sum(axis=0), (pilot.labels == 0).sum(axis=0))
@@ -85,6 +95,7 @@ def _shortlist(
     pilot = replace(pilot, labels=pilot.labels[:, some], chance=pilot.chance[:, some])
     prior = prior[:, :, some]
     trials = [t for v in shares for t in _try(pilot, v, graphs[v], shares[v], prior, far)]
+    trials = [trial for trial in trials if plain or trial.walk.symmetric]
     scores = np.array([pilot.held_out(prior), *(trial.scores for trial in trials)])
     default = np.array([1, *(trial.default for trial in trials)])
     mix = Stack(scores, pilot.labels, _FIRMNESS).pooled(default)

@@ -1,5 +1,7 @@
 """What the labels choose, with no Spark."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import reference
@@ -164,6 +166,14 @@ def test_auto_follows_noisy_loops_in_many_dimensions():
     points += rng.normal(size=points.shape) * 1.3
     found = auto_scores(points, hide(loop, 15))
     assert mean_ap(hide(loop, 1500)[15:], found[15:]) > 0.95
+
+
+def test_a_very_large_archive_is_walked_only_on_its_links():
+    points, cluster = blobs(300)
+    pilot, drawn, views = sample_of({"v": points}, hide(cluster, 3))
+    for shots, graphs in (300, {"links", "weights"}), (4_000_000, {"links"}):
+        recipe = auto.choose(pilot, replace(drawn, among=shots), views, {"v": Rule()}, "auto")
+        assert {walk.stage for walk in recipe.walks} == graphs
 
 
 def test_auto_takes_the_prior_on_noisy_planes():
