@@ -34,10 +34,10 @@ def command(*words: str | Path) -> Callable[[], float]:
     return lambda: measure(*words).seconds
 
 
-def first_run(job: Path, caches: str) -> float:
+def first_run(run: Callable[[], float], caches: str) -> float:
     """With no compiled kernels, and no archive of classes, which it then waits for."""
     os.environ |= {"XDG_CACHE_HOME": caches, "NUMBA_CACHE_DIR": caches}
-    seconds, end = ours(job, "auto")[0].seconds, time.perf_counter()
+    seconds, end = run(), time.perf_counter()
     while not any(Path(caches).glob("*/*.jsa")) and time.perf_counter() < end + 300:
         time.sleep(1)
     print(f"The classes were archived {time.perf_counter() - end:.0f} s later")
@@ -59,18 +59,17 @@ def new_labels(work: Path, method: str) -> Callable[[], float]:
 
 
 def main(work: Path, caches: str) -> None:
+    Path(caches, "demo").mkdir()
     job = data.job(work, 2000, (225,), 200)
-    first = first_run(job, caches)
+    demo = command(*KLNP, "demo", "--out", work / "demo.html")
+    more = first_run(demo, f"{caches}/demo") - best("The demo", demo)
+    verdict("Seconds more for the first demo", more, 10, at_most=True)
+    first = first_run(lambda: ours(job, "auto")[0].seconds, caches)
     floor = best("Spark's floor", command(sys.executable, "-c", FLOOR))
     best("The floor, started as klnp starts Spark", command(sys.executable, "-c", TUNED_FLOOR))
     small = best("2,000 shots", lambda: ours(job, "auto")[0].seconds)
     verdict("Seconds over the floor", small - floor, 3, at_most=True)
     verdict("Seconds more for the first run", first - small, 10, at_most=True)
-    with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        demo = command(*KLNP, "demo", "--out", work / "demo.html")
-        more = demo() - best("The demo", demo)
-    verdict("Seconds more, on footage, to compile", more, 10, at_most=True)
-    os.environ["NUMBA_CACHE_DIR"] = caches
     for method in "klnp", "auto":
         seconds = best(f"New labels, {method}", new_labels(work, method))
         verdict("Seconds over the floor", seconds - floor, 5, at_most=True)

@@ -74,7 +74,7 @@ def main(work: Path, names: list[str]) -> None:
     for name in names or CASES:
         case = CASES[name]
         job = write(work, case)
-        runs = [ours(job, method, f"graph.k={case.k}") for method in ("klnp", "auto")]
+        runs = [ours(job, method, f"graph.k={case.k}") for method in ("auto", "klnp")]
         runs.append(script(job, "approximate", case.k))
         cells = (f"{run.seconds:.1f} s, {score:.3f}" for run, score in runs)
         lines.append(f"| {name} | {' | '.join(cells)} |")
