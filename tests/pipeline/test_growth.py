@@ -119,3 +119,14 @@ def test_a_removal_may_empty_a_block(rank, method):
     assert info(archive, "scores")["warm"]
     rebuilt = rank(POINTS[::-1][200:], labels[200:], ids[200:], method=method, **FIXED)
     assert scores_of(archive) == pytest.approx(scores_of(rebuilt), abs=1e-3)
+
+
+def test_a_removal_may_empty_a_block_of_the_graph(rank):
+    points, ids = POINTS.copy(), [f"{'ab'[row >= 320]}/{row:03}" for row in range(400)]
+    points[320:] += 4
+    settings = FIXED | {"method": "auto", "graph__k": 3}
+    archive = rank(points, hide(CLUSTER, 30), ids, memory__block_mb=0.022, **settings)
+    archive.remove("b")
+    assert 0 in info(archive, "nodes")["sizes"]["v"]
+    rebuilt = rank(points[:320], hide(CLUSTER[:320], 30), ids[:320], **settings)
+    assert scores_of(archive) == pytest.approx(scores_of(rebuilt), abs=1e-3)
