@@ -15,8 +15,10 @@ from pyspark import SparkContext
 
 from klnp_spark.store.stage import digest
 
+# With the quick compiler alone, Java would reserve 48 MB for code, which a long session exhausts.
 _OPTIONS = (
-    "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC -XX:-UsePerfData -XX:MetaspaceSize=256m -Xmn128m "
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m "
+    "-XX:+UseParallelGC -XX:-UsePerfData -XX:MetaspaceSize=256m -Xmn128m "
     "-XX:InitialHeapSize=320m -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages"
 )
 _TASK_CLASS = b"/ArrowPythonRunner"  # a run that never got this far has listed too few

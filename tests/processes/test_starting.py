@@ -1,6 +1,7 @@
 """What makes local mode start quickly."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -49,6 +50,19 @@ def test_classes_are_archived_only_after_a_run_that_ran_a_task(spark, tmp_path, 
         function, *arguments = exits.pop()
         function(*arguments)
     assert eventually(lambda: "SharedArchiveFile" in jvm.local_options())
+
+
+def test_a_long_session_has_as_much_room_for_code_as_in_a_stock_jvm(spark):
+    pid = spark._jvm.java.lang.ProcessHandle.current().toString()
+    options = [word for word in psutil.Process(int(pid)).cmdline() if word.startswith("-XX:")]
+    options = [word for word in options if "Archive" not in word and "ClassList" not in word]
+
+    def room(*given):
+        flags = subprocess.check_output(["java", *given, "-XX:+PrintFlagsFinal", "-version"])
+        return int(re.search(rb"ReservedCodeCacheSize += (\d+)", flags)[1])
+
+    assert "-XX:TieredStopAtLevel=1" in options
+    assert room(*options) >= room()
 
 
 def running():
