@@ -24,6 +24,7 @@ _DOING = {
     "sample": "gathering the labelled shots",
     "choices": "finding what best ranks held-out labels",
     "links": "linking near neighbours",
+    "audit": "trying the choices on the whole graph",
     "scores": "propagating the labels",
     "suggest": "choosing a batch",
 }

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from klnp_spark.core.weights import Rule
 from klnp_spark.labels import UNKNOWN
+from klnp_spark.learn.audit import Labelled, plan_audit
 from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts
 from klnp_spark.learn.metrics import Points
@@ -27,8 +28,12 @@ def choose(
     rules: dict[str, Rule],
     scaling: str,
     names: Term | None = None,
+    everything: Labelled | None = None,
 ) -> Recipe:
-    """`points` are those of all the shots `drawn`. `names` scores how well a shot fits a name."""
+    """`points` are those of all the shots `drawn`. `names` scores how well a shot fits a name.
+
+    Given `everything` that is labelled, the recipe asks for an audit where one would help.
+    """
     labels = _with_stand_ins(drawn)
     labelled = int((labels != UNKNOWN).any(axis=1).sum())
     if not testable(pilot.labels).any():
@@ -45,9 +50,19 @@ def choose(
         walks, prior_weight, held_out = choose_walks(
             pilot, graphs.result(), panel.shares, prior, bool(names), drawn.among
         )
-        terms = [term.mixed(coupled[1]) if coupled else term for term in fitted.result()]
+
+        def lend(terms: list[Term]) -> list[Term]:
+            return [term.mixed(coupled[1]) if coupled else term for term in terms]
+
+        def refit(hidden: np.ndarray) -> list[Term]:
+            shown = labels.copy()
+            shown[hidden] = UNKNOWN
+            return lend(_fit_panel(panel, points, shown, names))
+
+        terms, views = lend(fitted.result()), [view for view in rules if panel.shares[view]]
+        audit = plan_audit(pilot, drawn, points, everything, views, refit) if everything else None
     ap, experts = pilot.average_precisions(held_out), panel.describe() if labelled else []
-    return Recipe(walks, ap, terms, prior_weight, base_rates(labels), experts)
+    return Recipe(walks, ap, terms, prior_weight, base_rates(labels), experts, audit)
 
 
 def _graphs(pilot: Pilot, rules: dict[str, Rule]) -> dict[str, Graphs]:

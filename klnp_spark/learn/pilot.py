@@ -19,7 +19,7 @@ from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.metrics import Points
 
 FOLDS = 5
-_COPY, _NEAR_COPY = 1e-3, 0.1  # of a typical gap between shots
+_COPY, NEAR_COPY = 1e-3, 0.1  # of a typical gap between shots
 _LONGEST_WALK = 1e4  # for α = 1, so that no row needs a path to a label; more if labels are few
 _RESIDUAL = 1e-3
 
@@ -51,8 +51,8 @@ class Pilot:
         np.maximum.at(merged, first, labels)
         likeliest = np.zeros(merged.shape, np.float32)
         np.maximum.at(likeliest, first, chance)
-        near = find_leaders(joined[kept], plain, _NEAR_COPY * gap)
-        fold = _folds(merged, near, video[kept])
+        near = find_leaders(joined[kept], plain, NEAR_COPY * gap)
+        fold = deal(merged, near, video[kept])
         return cls({v: p[kept] for v, p in points.items()}, spaces, merged, likeliest, fold)
 
     @cached_property
@@ -115,15 +115,21 @@ class Pilot:
         return self.held_out(values) - mean[self.fold].astype(np.float32)
 
     def average_precisions(self, scores: np.ndarray) -> np.ndarray:
-        """Each concept's AP from held-out scores, or NaN where its labels cannot give one."""
-        out = np.full(self.labels.shape[1], np.nan)
-        for column in np.flatnonzero(testable(self.labels)):
-            rows = np.flatnonzero(self.labels[:, column] != UNKNOWN)
-            rows = rows[np.lexsort((self.labels[rows, column], -scores[rows, column]))]
-            weight = 1 / self.chance[rows, column]
-            hits = weight * self.labels[rows, column]
-            out[column] = hits @ (np.cumsum(hits) / np.cumsum(weight)) / hits.sum()
-        return out
+        return average_precisions(self.labels, scores, 1 / np.maximum(self.chance, 1e-30))
+
+
+def average_precisions(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Each concept's AP from held-out scores, or NaN where its labels cannot give one."""
+    out = np.full(labels.shape[1], np.nan)
+    for column in np.flatnonzero(testable(labels)):
+        rows = np.flatnonzero(labels[:, column] != UNKNOWN)
+        rows = rows[np.lexsort((labels[rows, column], -scores[rows, column]))]
+        weight = np.ones(len(rows)) if weights is None else weights[rows, column]
+        hits = weight * labels[rows, column]
+        out[column] = hits @ (np.cumsum(hits) / np.cumsum(weight)) / hits.sum()
+    return out
 
 
 def base_rates(labels: np.ndarray) -> np.ndarray:
@@ -139,10 +145,19 @@ def two_sided(labels: np.ndarray) -> np.ndarray:
 
 def testable(labels: np.ndarray) -> np.ndarray:
     """The concepts that keep a label of each kind when one is hidden."""
-    return np.minimum((labels == 1).sum(axis=0), (labels == 0).sum(axis=0)) >= 2
+    return _rarer(labels) >= 2
 
 
-def _folds(labels: np.ndarray, near: np.ndarray, video: np.ndarray) -> np.ndarray:
+def most_telling(labels: np.ndarray, count: int) -> np.ndarray:
+    """In order, the `count` concepts that have the most labels of their rarer kind."""
+    return np.sort(np.argsort(-_rarer(labels), kind="stable")[:count])
+
+
+def _rarer(labels: np.ndarray) -> np.ndarray:
+    return np.minimum((labels == 1).sum(axis=0), (labels == 0).sum(axis=0))
+
+
+def deal(labels: np.ndarray, near: np.ndarray, video: np.ndarray) -> np.ndarray:
     """Deal whole groups to the folds in turn, those with the same rarest concept one by one."""
     rows, labelled = np.arange(len(labels)), (labels != UNKNOWN).any(axis=1)
     if len(np.unique(video[labelled])) < FOLDS:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from klnp_spark.learn.audit import Audit
 from klnp_spark.learn.prior import Term
 
 
@@ -24,6 +25,10 @@ class Walk:
         return self.alpha == 1
 
     @property
+    def kind(self) -> tuple[str, float, bool]:
+        return self.view, self.alpha, self.symmetric
+
+    @property
     def stage(self) -> str:
         return "links" if self.symmetric else "weights"
 
@@ -36,6 +41,7 @@ class Recipe:
     prior_weight: np.ndarray | None = None
     base: np.ndarray | None = None  # each concept's score where nothing is known
     experts: list[dict[str, Any]] = field(default_factory=list)  # the prior, in words
+    audit: Audit | None = None  # a check that the walks must still pass
 
     def describe(self) -> dict[str, Any]:
         """What was chosen, with weights averaged over the concepts."""

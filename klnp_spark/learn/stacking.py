@@ -80,6 +80,10 @@ class Stack:
         weights[:, self._columns] = np.where(own.any(axis=1, keepdims=True), own, mix).T
         return weights / self._spread[:, None]
 
+    def mix_of(self, weights: np.ndarray) -> np.ndarray:
+        """The mix that these weights, of the scores as they were given, amount to."""
+        return weights * self._spread
+
     def _newton(self, given: np.ndarray, mix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each concept's curvature and slope of the log-likelihood, at its best intercept."""
         score = mix.astype(np.float32) @ given

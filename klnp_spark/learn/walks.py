@@ -11,11 +11,12 @@ from scipy import sparse
 from klnp_spark.core.links import both_ways
 from klnp_spark.core.weights import NEAREST, Rule
 from klnp_spark.labels import UNKNOWN
-from klnp_spark.learn.pilot import Pilot, testable, two_sided
+from klnp_spark.learn.pilot import Pilot, most_telling, testable, two_sided
 from klnp_spark.learn.recipe import Walk
 from klnp_spark.learn.stacking import Stack
 
-_SHORT, _LONG = 0.6, 0.95  # α
+SHORT, LONG = 0.6, 0.95  # α
+KINDS = (SHORT, True), (LONG, True), (1.0, True), (1.0, False)  # α, and whether on the links
 _TRIAL_CONCEPTS = 64
 _FIRMNESS = 3.0
 _FAR = 0.4  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
@@ -63,22 +64,43 @@ def choose_walks(
     labels, shares = pilot.labels, {view: share for view, share in shares.items() if share}
     if graphs:
         far = _FAR * (1 + (0 if named else _FEW / (labels != UNKNOWN).any(axis=1).sum()) ** 2)
-        trials = _shortlist(pilot, graphs, shares, prior, far, plain=shots <= _MOST_FOR_PLAIN)
+        trials = _shortlist(pilot, graphs, shares, prior, far, shots)
         walks, scores, weights = _weigh(pilot, trials, prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
-        walks = [Walk(view, np.empty(0), _SHORT, symmetric=True) for view in shares]
+        walks = [Walk(view, np.empty(0), SHORT, symmetric=True) for view in shares]
         scores = np.array([pilot.held_out(prior)] * (1 + len(walks)))
         weights = np.outer([1, *shares.values()], np.ones(labels.shape[1]))
+    walks, prior_weight = settle(walks, weights, labels)
+    weights = np.array([prior_weight, *(walk.weight for walk in walks)])
+    return walks, prior_weight, np.einsum("rc,rsc->sc", weights, scores)
+
+
+def settle(
+    walks: list[Walk], weights: np.ndarray, labels: np.ndarray
+) -> tuple[list[Walk], np.ndarray]:
+    """The walks with their (rankers, concepts) `weights`, and the prior's, which comes first."""
     # A name's score is noisier than a regression's, so alone it is worth less than when smoothed.
     weights[0, (labels != 1).all(axis=0)] /= 10
     # With no negatives, the longest walks score everything alike, and the prior stands in for them.
-    longest, one_sided = [False, *(w.alpha > _LONG for w in walks)], (labels != 0).all(axis=0)
+    longest, one_sided = [False, *(w.slow for w in walks)], (labels != 0).all(axis=0)
     weights[0, one_sided] += weights[longest][:, one_sided].sum(axis=0)
     weights[np.ix_(longest, one_sided)] = 0
     weights /= weights.sum(axis=0)
     walks = [replace(walk, weight=weight) for walk, weight in zip(walks, weights[1:], strict=True)]
-    return walks, weights[0], np.einsum("rc,rsc->sc", weights, scores)
+    return walks, weights[0]
+
+
+def allowed(walk: Walk, shots: int) -> bool:
+    return walk.symmetric or not walk.slow or shots <= _MOST_FOR_PLAIN
+
+
+def worth_walking(mix: np.ndarray, default: np.ndarray, views: int) -> np.ndarray:
+    """Which walks earn their cost, from a mix in which the prior comes first."""
+    kept = mix[1:] >= _WORTH_A_WALK * mix.sum() / views
+    # One walk always stays, since it also finds which shots the labels reach.
+    kept[np.argmax(mix[1:] + 1e-9 * default[1:])] = True
+    return kept
 
 
 def _shortlist(
@@ -87,22 +109,18 @@ def _shortlist(
     shares: dict[str, float],
     prior: np.ndarray,
     far: float,
-    plain: bool,
+    shots: int,
 ) -> list[_Trial]:
     """The walks that earn their cost, by the concepts that have the most labels of both kinds."""
-    rarer = np.minimum((pilot.labels == 1).sum(axis=0), (pilot.labels == 0).sum(axis=0))
-    some = np.sort(np.argsort(-rarer, kind="stable")[:_TRIAL_CONCEPTS])
+    some = most_telling(pilot.labels, _TRIAL_CONCEPTS)
     pilot = replace(pilot, labels=pilot.labels[:, some], chance=pilot.chance[:, some])
     prior = prior[:, :, some]
     trials = [t for v in shares for t in _try(pilot, v, graphs[v], shares[v], prior, far)]
-    trials = [trial for trial in trials if plain or trial.walk.symmetric]
+    trials = [trial for trial in trials if allowed(trial.walk, shots)]
     scores = np.array([pilot.held_out(prior), *(trial.scores for trial in trials)])
     default = np.array([1, *(trial.default for trial in trials)])
     mix = Stack(scores, pilot.labels, _FIRMNESS).pooled(default)
-    kept = mix[1:] >= _WORTH_A_WALK * mix.sum() / len(shares)
-    # One walk always stays, since it also finds which shots the labels reach.
-    kept[np.argmax(mix[1:] + 1e-9 * default[1:])] = True
-    return list(compress(trials, kept))
+    return list(compress(trials, worth_walking(mix, default, len(shares))))
 
 
 def _weigh(
@@ -128,11 +146,7 @@ def _try(
 ) -> Iterator[_Trial]:
     thin = np.median(graphs.weights.power(2).sum(axis=1)) >= 1 / _THIN
     longest = far * (_ON_THIN if thin else 1)
-    for matrix, alpha, default in [
-        (graphs.links, _SHORT, 1),
-        (graphs.links, _LONG, _FAR),
-        (graphs.links, 1.0, longest),
-        (graphs.weights, 1.0, longest / 2),
-    ]:
-        walk = Walk(view, np.empty(0), alpha, symmetric=matrix is graphs.links)
-        yield _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)
+    for kind, default in zip(KINDS, (1, _FAR, longest, longest / 2), strict=True):
+        walk = Walk(view, np.empty(0), *kind)
+        matrix = graphs.links if walk.symmetric else graphs.weights
+        yield _Trial(walk, matrix, pilot.propagate(matrix, walk.alpha, prior), share * default)

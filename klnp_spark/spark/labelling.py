@@ -54,6 +54,7 @@ class Labels:
     def __init__(self, job: Job, table: LabelTable) -> None:
         self._job, self._table = job, table
         self._known: Known | None = None
+        self.ids = table.ids[:0]  # of the shots in `known`, once that has been looked up
         self.concepts = table.concepts if table.count or job.namer else ()
         content = hashlib.sha256(table.matrix.tobytes())
         content.update(json.dumps(table.ids.to_pylist()).encode())
@@ -78,7 +79,7 @@ class Labels:
             )
         numbers = numbers[: len(table.ids)]
         kept = (numbers >= 0) & (table.matrix != UNKNOWN).any(axis=1)
-        self._known = Known(numbers[kept], table.matrix[kept])
+        self._known, self.ids = Known(numbers[kept], table.matrix[kept]), table.ids.filter(kept)
         return self._known
 
 

@@ -83,14 +83,9 @@ def _plan_blocks(job: Job, walks: list[Walk], concepts: int) -> tuple[list[np.nd
     Otherwise groups are as wide as can be, since each needs rounds of its own.
     """
     rows = [np.array(job.stages["nodes"].info["sizes"][walk.view]) for walk in walks]
-    edges = [np.array(job.stages[walk.stage].info["edges"][walk.view]) for walk in walks]
 
     def runs(width: int) -> list[np.ndarray]:
-        sizes = (
-            np.maximum(e * _EDGE_BYTES, r * width * _SCORE_BYTES)
-            for r, e in zip(rows, edges, strict=True)
-        )
-        return [_even_runs(size, job.block_bytes) for size in sizes]
+        return [even_runs(graph_bytes(job, walk, width), job.block_bytes) for walk in walks]
 
     narrow = runs(min(concepts, LANES))
     if any(run.max() for run in narrow):
@@ -100,7 +95,14 @@ def _plan_blocks(job: Job, walks: list[Walk], concepts: int) -> tuple[list[np.nd
     return narrow, min(max(fits // LANES, 1) * LANES, -(-per_core // LANES) * LANES, _GROUP)
 
 
-def _even_runs(sizes: np.ndarray, limit: int) -> np.ndarray:
+def graph_bytes(job: Job, walk: Walk, concepts: int) -> np.ndarray:
+    """For each stored block, the size of its edges or of its scores, whichever is more."""
+    rows = np.array(job.stages["nodes"].info["sizes"][walk.view])
+    edges = np.array(job.stages[walk.stage].info["edges"][walk.view])
+    return np.maximum(edges * _EDGE_BYTES, rows * concepts * _SCORE_BYTES)
+
+
+def even_runs(sizes: np.ndarray, limit: int) -> np.ndarray:
     """Number consecutive items into the fewest runs of about equal size near `limit` or below."""
     middle = (np.cumsum(sizes) - sizes / 2) / sizes.sum() * np.ceil(sizes.sum() / limit)
     run = np.minimum(middle, np.ceil(sizes.sum() / limit) - 1).astype(int)

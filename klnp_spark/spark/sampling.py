@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from klnp_spark.learn.metrics import Points
@@ -32,16 +33,20 @@ def fetch_sample(job: Job, known: Known, views: list[View], fit: bool) -> Sample
     picked = blocks.step(stored, _pick, shot=blocks.share(drawn.shot), first=first_numbers(shots))
     rows = join([part for _, part in sorted(blocks.fetch(picked).items())])
     points = {view.name: rows[view_kind(view.name)] for view in views}
-    # What comes before an id's last # names its video.
-    videos = pc.replace_substring_regex(rows["ids"].take(drawn.pilot), "#[^#]*$", "#")
     pilot = Pilot.of(
         take(points, drawn.pilot),
         {view.name: view.cells.space for view in views},
         drawn.trial,
         drawn.chance,
-        videos.dictionary_encode().indices.to_numpy().astype(np.int64),
+        number_videos(rows["ids"].take(drawn.pilot)),
     )
     return Sample(drawn, points, pilot)
+
+
+def number_videos(ids: pa.Array) -> np.ndarray:
+    """What comes before an id's last # names its video."""
+    videos = pc.replace_substring_regex(ids, "#[^#]*$", "#")
+    return videos.dictionary_encode().indices.to_numpy().astype(np.int64)
 
 
 def _pick(inbox: Inbox, shot: np.ndarray, first: np.ndarray) -> Output:

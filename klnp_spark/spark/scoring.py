@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from klnp_spark.learn import auto
+from klnp_spark.learn.audit import Labelled
 from klnp_spark.learn.names import Namer, name_term, name_vectors
 from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
 from klnp_spark.learn.recipe import Recipe
+from klnp_spark.learn.revision import candidates, revise
+from klnp_spark.spark.auditing import try_walks
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Known, Labels
 from klnp_spark.spark.links import find_links, links_made_from
 from klnp_spark.spark.propagate import propagate
-from klnp_spark.spark.sampling import Sample, fetch_sample
+from klnp_spark.spark.sampling import Sample, fetch_sample, number_videos
 from klnp_spark.spark.weights import find_weights, rule_of
 from klnp_spark.store.files import Location
 from klnp_spark.store.stage import Stage
@@ -56,8 +59,11 @@ class Scoring:
             choose = started.result if started else self._chooser(views)
             with job.progress.stage("choices") if self._learns(views) else nullcontext():
                 recipe = choose()
-            if "links" not in job.stages and any(walk.symmetric for walk in recipe.walks):
+            if "links" not in job.stages and (
+                recipe.audit or any(walk.symmetric for walk in recipe.walks)
+            ):
                 find_links(job)
+            recipe = self._audited(recipe, views)
         return job.stage("scores", made_from, partial(self._build, views, recipe))
 
     def _namer(self, views: list[str]) -> Namer | None:
@@ -113,7 +119,7 @@ class Scoring:
 
     def _chooser(self, views: list[str]) -> Callable[[], Recipe]:
         """Fetch what the recipe is chosen from. The rest of the work needs no Spark."""
-        settings, concepts = self._job.settings, self._rankable(views)[0]
+        settings, (concepts, known) = self._job.settings, self._rankable(views)
         setups = {view: self._setups[view] for view in views}
         if not self._learns(views):
             return partial(equal_fusion, setups, len(concepts))
@@ -126,7 +132,18 @@ class Scoring:
         if namer := self._namer(views):
             vectors = name_vectors(namer, concepts)
             names = name_term(namer.view, pilot.points[namer.view], vectors)
-        return partial(auto.choose, pilot, drawn, points, rules, settings.features.scale, names)
+        everything = Labelled(known.shot, known.matrix, number_videos(self._labels.ids))
+        scaling = settings.features.scale
+        return partial(auto.choose, pilot, drawn, points, rules, scaling, names, everything)
+
+    def _audited(self, recipe: Recipe, views: list[str]) -> Recipe:
+        job, audit, known = self._job, recipe.audit, self._rankable(views)[1]
+        if not audit:
+            return recipe
+        walks = candidates(audit.views, job.stages["shots"].info["count"])
+        with job.working("audit"):
+            found = try_walks(job, walks, Known(known.shot, audit.given), audit.judged)
+            return revise(recipe, audit, walks, found, known.matrix)
 
     def _build(self, views: list[str], recipe: Recipe | None, folder: Location) -> dict[str, Any]:
         concepts, matrix = self._labels.concepts, self._labels.known.matrix
