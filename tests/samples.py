@@ -24,6 +24,14 @@ def blobs(count, width=8, classes=3, seed=0):
     return centres[cluster] + rng.normal(size=(count, width)), cluster
 
 
+def repeats(count, stories, noise, seed=0):
+    """Shots that each show one of some stories again, and three concepts that follow the story."""
+    rng = np.random.default_rng(seed)
+    points, story = rng.normal(size=(stories, 10)), rng.integers(0, stories, count)
+    truth = points[:, :3] + 2 * rng.normal(size=(stories, 3)) > 1.5
+    return points[story] + noise * rng.normal(size=(count, 10)), truth[story].astype(int)
+
+
 def hide(cluster, shown):
     """One concept a cluster, known for the first `shown` rows and −1 for the rest."""
     labels = (cluster[:, None] == np.arange(cluster.max() + 1)).astype(int)

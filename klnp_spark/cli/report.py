@@ -45,7 +45,8 @@ def _choices(result: dict[str, Any]) -> None:
     parts = [
         (
             f"{walk['weight']:.0%}",
-            f"{'symmetric' if walk['symmetric'] else 'directed'} graph, α = {walk['alpha']:g}",
+            f"{'symmetric' if walk['symmetric'] else 'directed'} graph, α = {walk['alpha']:g}"
+            + (", over the prior" if walk.get("guided") else ""),
             walk["view"],
         )
         for walk in chosen["walks"]

@@ -14,14 +14,14 @@ from scipy import sparse
 
 from klnp_spark.core.arrays import groups, locate, uniform
 from klnp_spark.core.copies import find_leaders, typical_distance
+from klnp_spark.core.lanes import MOST_LANES
 from klnp_spark.core.solver import Solver
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.metrics import Points
 from klnp_spark.learn.pilot import FOLDS, NEAR_COPY, Pilot, deal, most_telling, testable, two_sided
 from klnp_spark.learn.prior import Term, predict
-from klnp_spark.learn.sample import Draw, chances, mask_numbers
+from klnp_spark.learn.sample import Draw, chances
 
-_LANES = 15  # with one more, a sweep still reads one cache line a row
 _ENOUGH = 1500  # hidden shots; further folds are tried until there are so many
 _JUDGED = 4000  # of the hidden shots, about the most that are scored
 _REPEATED = 0.05  # the share of unlabelled shots with a labelled near-copy, from which that counts
@@ -41,6 +41,7 @@ class Labelled(NamedTuple):
 class Audit:
     concept: np.ndarray  # of each lane
     given: np.ndarray  # (labelled shots, lanes) the labels that are not hidden
+    density: np.ndarray  # by lane, the share of all shots that have those
     judged: np.ndarray  # ascending numbers of shots
     truth: np.ndarray  # (judged, lanes) the labels that are
     prior: np.ndarray  # (judged, lanes) from the labels given
@@ -72,8 +73,8 @@ def plan_audit(
         near[at] = at[first[group]]
     folds = deal(labelled.labels, near, labelled.video)
     count = int(np.clip(FOLDS * _ENOUGH // max(len(folds), 1), 1, FOLDS))
-    concepts = most_telling(labelled.labels, _LANES)
-    turn, place = np.divmod(np.arange(min(_LANES, count * len(concepts))), len(concepts))
+    concepts = most_telling(labelled.labels, MOST_LANES)
+    turn, place = np.divmod(np.arange(min(MOST_LANES, count * len(concepts))), len(concepts))
     concept, fold = concepts[place], (turn + place) % count
     labels, hidden = labelled.labels[:, concept], folds[:, None] == fold
     truth = np.where(hidden[at], labels[at], np.int8(UNKNOWN))
@@ -87,7 +88,8 @@ def plan_audit(
         terms = refit(row[folds[at] == number])
         prior[inside] = predict(terms, points, row[judged[inside]])[:, concept[lanes]]
     shots, truth = drawn.shot[row[judged]], truth[np.ix_(judged, lanes)]
-    return Audit(concept[lanes], given[:, lanes], shots, truth, prior, views)
+    density = (given[:, lanes] != UNKNOWN).sum(axis=0) / drawn.among
+    return Audit(concept[lanes], given[:, lanes], density, shots, truth, prior, views)
 
 
 def _twins(pilot: Pilot, points: Points) -> np.ndarray:
@@ -103,21 +105,13 @@ def _twins(pilot: Pilot, points: Points) -> np.ndarray:
 def walk_lanes(
     matrix: sparse.csr_array, row: np.ndarray, value: np.ndarray, alpha: float, wanted: np.ndarray
 ) -> np.ndarray:
-    """(2, wanted rows, lanes): what a walk gathers from the labels, and its chance of meeting one.
-
-    The `row`s have a `value` in each lane, less its base rate, or NaN.
-    """
-    known, lanes = ~np.isnan(value), value.shape[1]
-    mask = mask_numbers(np.where(known, 0, UNKNOWN))
-    # With α = 1 the prior has no part, so that chance is not needed.
-    first = np.unique(mask, return_index=True)[1][: lanes if alpha < 1 else 0]
-    source = np.hstack([np.nan_to_num(value), known[:, first]]).astype(np.float32)
-    free = np.ones((matrix.shape[0], source.shape[1]), bool)
-    free[row] = ~np.hstack([known, known[:, first]])
-    density = np.maximum((~free).sum(axis=0), 1) / len(free)
+    """(wanted rows, lanes) what a walk gathers from the `row`s that have a `value`, and not NaN."""
+    free = np.ones((matrix.shape[0], value.shape[1]), bool)
+    free[row] = np.isnan(value)
+    density = np.maximum((~free[row]).sum(axis=0), 1) / len(free)
     alpha = min(alpha, 1 - density.min() / _PATIENCE)
     indices, indptr = sparse.safely_cast_index_arrays(matrix)
-    solver = Solver(indptr, indices, matrix.data * alpha, 0)
-    found = solver.solve(free, (row, source), source[:0], _ERROR * (1 - alpha + density))[wanted]
-    met = found[:, lanes + mask] if len(first) else np.ones((len(wanted), lanes), np.float32)
-    return np.array([found[:, :lanes], met])
+    solver, source = Solver(indptr, indices, matrix.data * alpha, 0), np.nan_to_num(value)
+    no_halo = np.empty((0, value.shape[1]), np.float32)
+    # A short walk's values are as small as its chance of meeting a label.
+    return solver.solve(free, (row, source), no_halo, _ERROR * density)[wanted]

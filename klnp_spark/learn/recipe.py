@@ -18,6 +18,7 @@ class Walk:
     alpha: float = 1.0
     symmetric: bool = False
     clamped: bool = True
+    guided: bool = False  # whether the prior has its part above, or is taken as zero
 
     @property
     def slow(self) -> bool:
@@ -46,7 +47,8 @@ class Recipe:
     def describe(self) -> dict[str, Any]:
         """What was chosen, with weights averaged over the concepts."""
         walks = [
-            {"view": w.view, "alpha": w.alpha, "symmetric": w.symmetric, "weight": w.weight.mean()}
+            {name: getattr(w, name) for name in ("view", "alpha", "symmetric", "guided")}
+            | {"weight": w.weight.mean()}
             for w in self.walks
         ]
         share = 0.0 if self.prior_weight is None else self.prior_weight.mean()

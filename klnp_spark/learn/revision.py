@@ -1,23 +1,29 @@
-"""Weighing the walks again, by what the audit found."""
+"""Weighing the walks again, by what the audit found.
+
+The audit has a prior only for the shots that it judges, so its walks spread the labels alone. Those
+are the walks that it can vouch for, and so those that it offers.
+"""
 
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
+from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.audit import Audit
-from klnp_spark.learn.pilot import average_precisions
+from klnp_spark.learn.pilot import average_precisions, two_sided
 from klnp_spark.learn.recipe import Recipe, Walk
 from klnp_spark.learn.stacking import Stack
-from klnp_spark.learn.walks import KINDS, LONG, allowed, settle, worth_walking
+from klnp_spark.learn.walks import KINDS, LONG, allowed, worth_walking
 
 _FIRMNESS = 300.0, 40.0, 3.0  # from mixes that stay near the pilot's to those that need not
 _OUTSIDER = 0.03  # added to each ranker's default share, so that any can come in
 _PRICE, _SLOW = 3e-4, 3  # the AP that a walk must add, and how many times that if α = 1
+_CLEAR = 1e-3  # the gain in AP, beyond two standard errors, that changes a recipe
+_ALIKE = 4  # a concept with so many times fewer labels than those audited keeps the pilot's mix
 
 
 def candidates(views: list[str], shots: int) -> list[Walk]:
-    """The pilot's, and a long walk on W, which needs a dense graph to be worth anything."""
+    """The pilot's kinds, and a long walk on W, which needs a dense graph to be worth anything."""
     walks = (Walk(view, np.empty(0), *kind) for view in views for kind in (*KINDS, (LONG, False)))
     return [walk for walk in walks if allowed(walk, shots)]
 
@@ -25,9 +31,8 @@ def candidates(views: list[str], shots: int) -> list[Walk]:
 def revise(
     recipe: Recipe, audit: Audit, walks: list[Walk], found: np.ndarray, labels: np.ndarray
 ) -> Recipe:
-    """`found` is (walks, 2, judged shots, lanes). Only a clear gain in AP changes the recipe."""
-    # A walk that meets no label is taken to end at the prior of the shot that it set out from.
-    scores = np.array([audit.prior, *(found[:, 0] + (1 - found[:, 1]) * audit.prior)])
+    """`found` is (walks, judged shots, lanes). Only a clear gain in AP changes the recipe."""
+    scores = np.concatenate([audit.prior[None], found])
     price = _PRICE * np.array([0, *(_SLOW if walk.slow else 1 for walk in walks)])
 
     def worth(weights: np.ndarray) -> np.ndarray:
@@ -35,25 +40,30 @@ def revise(
         mixed = np.tensordot(weights.mean(axis=1), scores, 1)
         return average_precisions(audit.truth, mixed) - price @ weights.any(axis=1)
 
-    best = before = _weights_of(recipe, walks)[:, audit.concept]
-    for firmness in _FIRMNESS:
-        offered = _restack(Stack(scores, audit.truth, firmness), before, len(audit.views))
-        gain = worth(offered) - worth(best)
-        best = offered if gain.mean() > gain.std() / np.sqrt(len(gain)) else best
-    if best is before:
+    before = _nearest_mix(recipe, audit, walks)
+    offers = [_restack(Stack(scores, audit.truth, f), before, len(audit.views)) for f in _FIRMNESS]
+    gains = np.array([worth(offer) for offer in offers]) - worth(before)
+    gain, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
+    if not (gain > _CLEAR + 2 * error).any():
         return recipe
-    kept = best.sum(axis=1) > 0
+    best = offers[np.argmax(gain)]
     weights = np.repeat(best.mean(axis=1, keepdims=True), labels.shape[1], axis=1)
     for concept in np.unique(audit.concept):
         weights[:, concept] = best[:, audit.concept == concept].mean(axis=1)
-    walks, prior_weight = settle(list(compress(walks, kept[1:])), weights[kept], labels)
-    return replace(recipe, walks=walks, prior_weight=prior_weight)
+    count = (labels != UNKNOWN).sum(axis=0)
+    alike = two_sided(labels) & (_ALIKE * count >= count[audit.concept].min())
+    return _merged(recipe, walks, weights, alike)
 
 
-def _weights_of(recipe: Recipe, walks: list[Walk]) -> np.ndarray:
-    """(rankers, concepts) for the prior and these walks."""
-    chosen, none = {walk.kind: walk.weight for walk in recipe.walks}, np.zeros(len(recipe.ap))
-    return np.array([recipe.prior_weight, *(chosen.get(walk.kind, none) for walk in walks)])
+def _nearest_mix(recipe: Recipe, audit: Audit, walks: list[Walk]) -> np.ndarray:
+    """(rankers, lanes) the recipe, if a walk that meets no label ended at its own shot's prior."""
+    assert recipe.prior_weight is not None
+    mix = np.zeros((1 + len(walks), len(audit.concept)))
+    mix[0], kinds = recipe.prior_weight[audit.concept], [walk.kind for walk in walks]
+    for walk in recipe.walks:
+        mix[1 + kinds.index(walk.kind)] = weight = walk.weight[audit.concept]
+        mix[0] += weight * (1 - walk.alpha) / (1 - walk.alpha * (1 - audit.density))
+    return mix
 
 
 def _restack(stack: Stack, before: np.ndarray, views: int) -> np.ndarray:
@@ -62,6 +72,23 @@ def _restack(stack: Stack, before: np.ndarray, views: int) -> np.ndarray:
     default = default / default.sum() + _OUTSIDER
     kept = np.r_[True, worth_walking(stack.pooled(default), default, views)]
     mix = np.maximum(stack.pooled(default * kept), 1e-3) * kept
-    # No weight is quite zero, so that every concept has a prior and a walk to fall back on.
-    weights = np.maximum(stack.weights(mix), 1e-6) * kept[:, None]
+    weights = stack.weights(mix)
+    # Each keeps some: the prior orders the shots far from every label, and a walk finds which are.
+    weights = np.maximum(weights, 1e-3 * weights.sum(axis=0)) * kept[:, None]
     return weights / weights.sum(axis=0)
+
+
+def _merged(recipe: Recipe, walks: list[Walk], weights: np.ndarray, alike: np.ndarray) -> Recipe:
+    """The new `weights` for the concepts that are `alike`, and the recipe's for the rest."""
+    merged = {
+        (walk.kind, walk.guided): replace(walk, weight=weight * alike)
+        for walk, weight in zip(walks, weights[1:], strict=True)
+    }
+    for walk in recipe.walks:
+        same = merged.get((walk.kind, walk.guided))
+        weight = np.where(alike, same.weight if same else 0, walk.weight)
+        merged[walk.kind, walk.guided] = replace(walk, weight=weight)
+    assert recipe.prior_weight is not None
+    prior_weight = np.where(alike, weights[0], recipe.prior_weight)
+    kept = [walk for walk in merged.values() if walk.weight.any()]
+    return replace(recipe, walks=kept, prior_weight=prior_weight)

@@ -68,18 +68,9 @@ def choose_walks(
         walks, scores, weights = _weigh(pilot, trials, prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
-        walks = [Walk(view, np.empty(0), SHORT, symmetric=True) for view in shares]
+        walks = [Walk(view, np.empty(0), SHORT, symmetric=True, guided=True) for view in shares]
         scores = np.array([pilot.held_out(prior)] * (1 + len(walks)))
         weights = np.outer([1, *shares.values()], np.ones(labels.shape[1]))
-    walks, prior_weight = settle(walks, weights, labels)
-    weights = np.array([prior_weight, *(walk.weight for walk in walks)])
-    return walks, prior_weight, np.einsum("rc,rsc->sc", weights, scores)
-
-
-def settle(
-    walks: list[Walk], weights: np.ndarray, labels: np.ndarray
-) -> tuple[list[Walk], np.ndarray]:
-    """The walks with their (rankers, concepts) `weights`, and the prior's, which comes first."""
     # A name's score is noisier than a regression's, so alone it is worth less than when smoothed.
     weights[0, (labels != 1).all(axis=0)] /= 10
     # With no negatives, the longest walks score everything alike, and the prior stands in for them.
@@ -88,7 +79,7 @@ def settle(
     weights[np.ix_(longest, one_sided)] = 0
     weights /= weights.sum(axis=0)
     walks = [replace(walk, weight=weight) for walk, weight in zip(walks, weights[1:], strict=True)]
-    return walks, weights[0]
+    return walks, weights[0], np.einsum("rc,rsc->sc", weights, scores)
 
 
 def allowed(walk: Walk, shots: int) -> bool:
@@ -146,7 +137,7 @@ def _try(
 ) -> Iterator[_Trial]:
     thin = np.median(graphs.weights.power(2).sum(axis=1)) >= 1 / _THIN
     longest = far * (_ON_THIN if thin else 1)
-    for kind, default in zip(KINDS, (1, _FAR, longest, longest / 2), strict=True):
-        walk = Walk(view, np.empty(0), *kind)
-        matrix = graphs.links if walk.symmetric else graphs.weights
-        yield _Trial(walk, matrix, pilot.propagate(matrix, walk.alpha, prior), share * default)
+    for (alpha, linked), default in zip(KINDS, (1, _FAR, longest, longest / 2), strict=True):
+        walk = Walk(view, np.empty(0), alpha, linked, guided=alpha < 1)
+        matrix = graphs.links if linked else graphs.weights
+        yield _Trial(walk, matrix, pilot.propagate(matrix, alpha, prior), share * default)

@@ -28,14 +28,14 @@ class _Task(NamedTuple):
 
 
 def try_walks(job: Job, walks: list[Walk], given: Known, judged: np.ndarray) -> np.ndarray:
-    """(walks, 2, judged shots, lanes) as `walk_lanes` gives them, with the labels `given`."""
+    """(walks, judged shots, lanes) as `walk_lanes` gives them, with the labels `given`."""
     blocks, tasks = job.blocks, list[_Task]()
     readers: list[list[int]] = [[] for _ in range(job.views[-1].blocks.stop)]
     for view in job.views:
         for stage in "links", "weights":
             own = {at: w for at, w in enumerate(walks) if (w.view, w.stage) == (view.name, stage)}
             if own:
-                sizes = graph_bytes(job, walks[min(own)], given.matrix.shape[1] + 1)
+                sizes = graph_bytes(job, walks[min(own)], given.matrix.shape[1])
                 run = even_runs(sizes, max(job.block_bytes, _LEAST_BYTES))
                 for block, task in zip(view.blocks, (run + len(tasks)).tolist(), strict=True):
                     readers[block].append(task)
@@ -47,9 +47,9 @@ def try_walks(job: Job, walks: list[Walk], given: Known, judged: np.ndarray) -> 
         frames.append(readdress(blocks.read(job.stages[stage]), targets))
     arrived = blocks.deliver(beside(*frames), len(tasks))
     step = blocks.step(arrived, _walk, tasks=tasks, given=blocks.share(given), judged=judged)
-    found = np.zeros((len(walks), 2, len(judged), given.matrix.shape[1]), np.float32)
+    found = np.zeros((len(walks), len(judged), given.matrix.shape[1]), np.float32)
     for number, places, values in blocks.run(step)["walked"]:
-        found[number][:, places] = values
+        found[number, places] = values
     return found
 
 

@@ -140,7 +140,7 @@ def _answer(
         shot = record.rows["shot"]
         for task in targets[record.origin]:
             walk = shares[task].walk
-            kind = start_kind(walk) if walk.slow else "prior"
+            kind = "prior" if walk.guided else start_kind(walk) if walk.slow else None
             if shares[task].group.number == number and kind in values:
                 rows = {"shot": shot, "value": values[kind][shot - first[block]]}
                 yield Message(task, "start" if walk.slow else "prior", rows)

@@ -37,8 +37,9 @@ def propagate(
     inputs = _graphs(job, shares, targets)
     prior = score_prior(job, recipe.prior, groups) if recipe.prior else None
     earlier = earlier_scores(job, concepts, shares)
-    if prior or earlier:
-        inputs.append(send_guesses(job, shares, targets, prior, earlier))
+    guide = prior if any(walk.guided for walk in walks) else None
+    if guide or earlier:
+        inputs.append(send_guesses(job, shares, targets, guide, earlier))
     stored, shared = blocks.deliver(beside(*inputs), len(shares)), blocks.share(known)
     address = {"first": first_numbers(shots), "groups": len(groups)}
     solved: Messages
