@@ -41,11 +41,11 @@ class Labelled(NamedTuple):
 class Audit:
     concept: np.ndarray  # of each lane
     given: np.ndarray  # (labelled shots, lanes) the labels that are not hidden
-    density: np.ndarray  # by lane, the share of all shots that have those
-    judged: np.ndarray  # ascending numbers of shots
-    truth: np.ndarray  # (judged, lanes) the labels that are
+    judged: np.ndarray  # ascending numbers of hidden shots, and of some unlabelled ones
+    truth: np.ndarray  # (judged, lanes) the labels that are hidden
     prior: np.ndarray  # (judged, lanes) from the labels given
     views: list[str]  # those worth walking
+    shots: int  # in the archive
 
 
 def plan_audit(
@@ -83,13 +83,15 @@ def plan_audit(
     given = np.where(hidden, np.int8(UNKNOWN), labels)
     if not len(lanes := np.flatnonzero(testable(truth[judged]) & two_sided(given))):
         return None
-    prior = np.zeros((len(judged), len(lanes)), np.float32)
+    concept, shape = concept[lanes], (len(drawn.shot), len(lanes))
+    prior, answers = np.zeros(shape, np.float32), np.full(shape, UNKNOWN, np.int8)
+    answers[row[judged]] = truth[np.ix_(judged, lanes)]
     for number, inside in groups(folds[at[judged]]):
-        terms = refit(row[folds[at] == number])
-        prior[inside] = predict(terms, points, row[judged[inside]])[:, concept[lanes]]
-    shots, truth = drawn.shot[row[judged]], truth[np.ix_(judged, lanes)]
-    density = (given[:, lanes] != UNKNOWN).sum(axis=0) / drawn.among
-    return Audit(concept[lanes], given[:, lanes], density, shots, truth, prior, views)
+        terms, rows = refit(row[folds[at] == number]), row[judged[inside]]
+        prior[rows] = predict(terms, points, rows)[:, concept]
+    rows = np.union1d(row[judged], np.delete(np.arange(len(drawn.shot)), row))
+    found = drawn.shot[rows], answers[rows], prior[rows]
+    return Audit(concept, given[:, lanes], *found, views, drawn.among)
 
 
 def _twins(pilot: Pilot, points: Points) -> np.ndarray:
@@ -113,5 +115,4 @@ def walk_lanes(
     indices, indptr = sparse.safely_cast_index_arrays(matrix)
     solver, source = Solver(indptr, indices, matrix.data * alpha, 0), np.nan_to_num(value)
     no_halo = np.empty((0, value.shape[1]), np.float32)
-    # A short walk's values are as small as its chance of meeting a label.
-    return solver.solve(free, (row, source), no_halo, _ERROR * density)[wanted]
+    return solver.solve(free, (row, source), no_halo, _ERROR * (1 - alpha + density))[wanted]

@@ -17,23 +17,26 @@ from klnp_spark.learn.walks import KINDS, LONG, allowed, worth_walking
 
 _FIRMNESS = 300.0, 40.0, 3.0  # from mixes that stay near the pilot's to those that need not
 _OUTSIDER = 0.03  # added to each ranker's default share, so that any can come in
-_PRICE, _SLOW = 3e-4, 3  # the AP that a walk must add, and how many times that if α = 1
+# The AP that a walk must add. With α = 1 it takes far longer, which tells in a large archive.
+_PRICE, _SLOW_PRICE, _LARGE = 3e-4, 5e-3, 200_000
 _CLEAR = 1e-3  # the gain in AP, beyond two standard errors, that changes a recipe
 _ALIKE = 4  # a concept with so many times fewer labels than those audited keeps the pilot's mix
 
 
-def candidates(views: list[str], shots: int) -> list[Walk]:
+def candidates(audit: Audit) -> list[Walk]:
     """The pilot's kinds, and a long walk on W, which needs a dense graph to be worth anything."""
-    walks = (Walk(view, np.empty(0), *kind) for view in views for kind in (*KINDS, (LONG, False)))
-    return [walk for walk in walks if allowed(walk, shots)]
+    kinds = *KINDS, (LONG, False)
+    walks = (Walk(view, np.empty(0), *kind) for view in audit.views for kind in kinds)
+    return [walk for walk in walks if allowed(walk, audit.shots)]
 
 
 def revise(
     recipe: Recipe, audit: Audit, walks: list[Walk], found: np.ndarray, labels: np.ndarray
 ) -> Recipe:
     """`found` is (walks, judged shots, lanes). Only a clear gain in AP changes the recipe."""
-    scores = np.concatenate([audit.prior[None], found])
-    price = _PRICE * np.array([0, *(_SLOW if walk.slow else 1 for walk in walks)])
+    slow = np.array([False, *(walk.slow for walk in walks)])
+    scores = np.concatenate([audit.prior[None], found * _muffling(audit, found, slow[1:])])
+    price = _PRICE + slow * _SLOW_PRICE * min(audit.shots / _LARGE, 1)
 
     def worth(weights: np.ndarray) -> np.ndarray:
         """By lane. A lane's own weights were fitted to it, so it is judged by the mean of all."""
@@ -41,7 +44,9 @@ def revise(
         return average_precisions(audit.truth, mixed) - price @ weights.any(axis=1)
 
     before = _nearest_mix(recipe, audit, walks)
-    offers = [_restack(Stack(scores, audit.truth, f), before, len(audit.views)) for f in _FIRMNESS]
+    stacks = [Stack(scores, audit.truth, firmness) for firmness in _FIRMNESS]
+    offers = [_restack(stack, before, np.ones_like(slow), len(audit.views)) for stack in stacks]
+    offers.append(_restack(stacks[1], before, ~slow, len(audit.views)))
     gains = np.array([worth(offer) for offer in offers]) - worth(before)
     gain, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
     if not (gain > _CLEAR + 2 * error).any():
@@ -60,16 +65,31 @@ def _nearest_mix(recipe: Recipe, audit: Audit, walks: list[Walk]) -> np.ndarray:
     assert recipe.prior_weight is not None
     mix = np.zeros((1 + len(walks), len(audit.concept)))
     mix[0], kinds = recipe.prior_weight[audit.concept], [walk.kind for walk in walks]
+    density = (audit.given != UNKNOWN).sum(axis=0) / audit.shots
     for walk in recipe.walks:
         mix[1 + kinds.index(walk.kind)] = weight = walk.weight[audit.concept]
-        mix[0] += weight * (1 - walk.alpha) / (1 - walk.alpha * (1 - audit.density))
+        mix[0] += weight * (1 - walk.alpha) / (1 - walk.alpha * (1 - density))
     return mix
 
 
-def _restack(stack: Stack, before: np.ndarray, views: int) -> np.ndarray:
-    """(rankers, lanes) weights, with none for the walks that are dropped."""
+def _muffling(audit: Audit, found: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    """How much louder each walk is at unlabelled shots than at hidden ones.
+
+    A short walk from a hidden shot lingers among the shots that were hidden with it.
+    """
+    hidden = audit.truth != UNKNOWN
+    unlabelled = ~hidden.any(axis=1)
+    if not unlabelled.any():
+        return np.ones((len(found), 1, 1), np.float32)
+    loud, soft = np.square(found[:, unlabelled]).mean(axis=(1, 2)), np.square(found[:, hidden])
+    ratio = np.sqrt(loud / np.maximum(soft.mean(axis=1), 1e-12))
+    return np.where(slow, 1, np.maximum(ratio, 1))[:, None, None]
+
+
+def _restack(stack: Stack, before: np.ndarray, open_: np.ndarray, views: int) -> np.ndarray:
+    """(rankers, lanes) weights for those that are `open_`, and none for walks that are dropped."""
     default = stack.mix_of(before.mean(axis=1))
-    default = default / default.sum() + _OUTSIDER
+    default = (default / default.sum() + _OUTSIDER) * open_
     kept = np.r_[True, worth_walking(stack.pooled(default), default, views)]
     mix = np.maximum(stack.pooled(default * kept), 1e-3) * kept
     weights = stack.weights(mix)

@@ -140,7 +140,7 @@ class Scoring:
         job, audit, known = self._job, recipe.audit, self._rankable(views)[1]
         if not audit:
             return recipe
-        walks = candidates(audit.views, job.stages["shots"].info["count"])
+        walks = candidates(audit)
         with job.working("audit"):
             found = try_walks(job, walks, Known(known.shot, audit.given), audit.judged)
             return revise(recipe, audit, walks, found, known.matrix)

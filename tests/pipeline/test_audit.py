@@ -6,6 +6,7 @@ import reference
 from samples import names, repeats, scores_of
 from sklearn.metrics import average_precision_score
 
+from klnp_spark.learn import revision
 from klnp_spark.learn.pilot import average_precisions
 from klnp_spark.learn.prior import predict
 from klnp_spark.learn.recipe import squash
@@ -61,7 +62,9 @@ def test_audited_scores_follow_their_formulas_in_one_block_or_many(rank, audits)
 
 
 @pytest.mark.parametrize("together", ["near-copies", "videos"])
-def test_repeats_among_the_labelled_shots_alone_earn_the_walks_nothing(rank, audits, together):
+def test_repeats_among_the_labelled_shots_alone_earn_the_walks_nothing(
+    rank, audits, together, monkeypatch
+):
     rng = np.random.default_rng(0)
     stories = rng.normal(size=(9000, 20))
     truth = (stories[:, :3] + rng.normal(size=(9000, 3)) > 1).astype(int)
@@ -70,7 +73,12 @@ def test_repeats_among_the_labelled_shots_alone_earn_the_walks_nothing(rank, aud
     if together == "videos":
         noise, ids = 0.3, [f"{at:04}.mp4#{shot:05}" for shot, at in enumerate(story)]
     points = stories[story] + noise * rng.normal(size=(len(story), 20))
-    rank(points, first(truth[story], 3200), ids, method="auto")
+    # In a large archive, short walks are favoured, and those are what hidden repeats muffle.
+    monkeypatch.setattr(revision, "_LARGE", 1)
+    monkeypatch.setattr(revision, "_CLEAR", -1)
+    archive = rank(points, first(truth[story], 3200), ids, method="auto")
+    ideal = average_precision_score(truth[800:], points[3200:, :3])
+    assert average_precision_score(truth[800:], scores_of(archive)[3200:]) > 0.93 * ideal
     ((_, audit, _, found, *_),) = audits
     hidden = (audit.given < 0).reshape(800, 4, -1)
     assert (hidden == hidden[:, :1]).all()
@@ -82,7 +90,7 @@ def test_the_audit_walks_as_the_formula_says(rank, audits):
     points, truth = repeats(900, 300, 0.03)
     rank(points, first(truth, 400), method="auto", graph__k=10)
     _, audit, walks, found, *_ = audits[0]
-    assert (audit.given[audit.judged][audit.truth >= 0] == -1).all()
+    assert (audit.given[audit.judged[:400]][audit.truth[:400] >= 0] == -1).all()
     at, walk = next((at, w) for at, w in enumerate(walks) if w.symmetric and w.alpha == 0.6)
     graph = reference.links(points)
     graph *= walk.alpha / graph.sum(axis=1, keepdims=True)
