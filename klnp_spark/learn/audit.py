@@ -7,34 +7,27 @@ with one fold hidden.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from klnp_spark.core.arrays import groups, locate, uniform
-from klnp_spark.core.copies import find_leaders, typical_distance
 from klnp_spark.core.lanes import MOST_LANES
 from klnp_spark.core.solver import Solver
 from klnp_spark.labels import UNKNOWN
+from klnp_spark.learn.hiding import Labelled, deal_like_unlabelled
 from klnp_spark.learn.metrics import Points
-from klnp_spark.learn.pilot import FOLDS, NEAR_COPY, Pilot, deal, most_telling, testable, two_sided
+from klnp_spark.learn.pilot import FOLDS, Pilot, rarer, testable, two_sided
 from klnp_spark.learn.prior import Term, predict
 from klnp_spark.learn.sample import Draw, chances
 
 _ENOUGH = 1500  # hidden shots; further folds are tried until there are so many
 _JUDGED = 4000  # of the hidden shots, about the most that are scored
-_REPEATED = 0.05  # the share of unlabelled shots with a labelled near-copy, from which that counts
+_KIN = 0.05  # the share of unlabelled shots with labelled kin, from which that counts
+_VALUES = 2**20  # shots times lanes; a small archive can afford more lanes
+_TELLING = 20  # labels of the rarer kind, which a concept should have
 _PATIENCE = 5  # a walk with α = 1 ends after so many times the shots that there are to a label
 _ERROR = 0.2  # in a score, at worst; nearly all are a hundred times closer
-
-
-class Labelled(NamedTuple):
-    """All of the archive's labelled shots."""
-
-    shot: np.ndarray  # ascending numbers
-    labels: np.ndarray
-    video: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -60,22 +53,13 @@ def plan_audit(
 
     `refit` gives the prior with some of the drawn shots hidden.
     """
-    row, at = locate(labelled.shot, drawn.shot)
-    twin, near = _twins(pilot, points), np.arange(len(labelled.shot))
-    shared = np.bincount(twin[row], minlength=len(twin))[twin]
-    unlabelled = np.delete(shared, row)
-    met = np.count_nonzero(unlabelled) / max(len(unlabelled), 1)
-    if met < _REPEATED and drawn.among <= 2 * len(drawn.pilot):
+    if not testable(labelled.labels).any():
         return None
-    # Near-copies are hidden together, unless unlabelled shots have labelled ones just as often.
-    if 2 * met < np.count_nonzero(shared[row] > 1) / max(len(row), 1):
-        _, first, group = np.unique(twin[row], return_index=True, return_inverse=True)
-        near[at] = at[first[group]]
-    folds = deal(labelled.labels, near, labelled.video)
-    count = int(np.clip(FOLDS * _ENOUGH // max(len(folds), 1), 1, FOLDS))
-    concepts = most_telling(labelled.labels, MOST_LANES)
-    turn, place = np.divmod(np.arange(min(MOST_LANES, count * len(concepts))), len(concepts))
-    concept, fold = concepts[place], (turn + place) % count
+    folds, kin = deal_like_unlabelled(pilot, drawn, {v: points[v] for v in views}, labelled)
+    if kin < _KIN and drawn.among <= 2 * len(drawn.pilot):
+        return None
+    row, at = locate(labelled.shot, drawn.shot)
+    concept, fold = _lanes(labelled.labels, drawn.among)
     labels, hidden = labelled.labels[:, concept], folds[:, None] == fold
     truth = np.where(hidden[at], labels[at], np.int8(UNKNOWN))
     judged = np.flatnonzero((truth != UNKNOWN).any(axis=1))
@@ -94,14 +78,15 @@ def plan_audit(
     return Audit(concept, given[:, lanes], *found, views, drawn.among)
 
 
-def _twins(pilot: Pilot, points: Points) -> np.ndarray:
-    """A number for each of the `points`, shared by those that are near-copies in every view."""
-    twin = np.zeros(1, np.int64)
-    for view, space in pilot.spaces.items():
-        radius = NEAR_COPY * typical_distance(pilot.points[view], space)
-        leader = find_leaders(points[view], space, radius)
-        twin = np.unique(twin * len(leader) + leader, return_inverse=True)[1]
-    return twin
+def _lanes(labels: np.ndarray, shots: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each lane's concept and fold. The concepts run from common to rare, to stand for the rest."""
+    lanes = int(np.clip(_VALUES // shots, MOST_LANES, 4 * MOST_LANES))
+    folds = int(np.clip(FOLDS * _ENOUGH // len(labels), 1, FOLDS))
+    count = rarer(labels)
+    concepts = np.argsort(-count, kind="stable")[: np.sum(count >= min(_TELLING, count.max() / 2))]
+    concepts = concepts[np.unique(np.linspace(0, len(concepts) - 1, lanes).round().astype(int))]
+    turn, place = np.divmod(np.arange(min(lanes, folds * len(concepts))), len(concepts))
+    return concepts[place], (turn + place) % folds
 
 
 def walk_lanes(

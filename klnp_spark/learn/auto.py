@@ -8,9 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from klnp_spark.core.weights import Rule
 from klnp_spark.labels import UNKNOWN
-from klnp_spark.learn.audit import Labelled, plan_audit
+from klnp_spark.learn.audit import plan_audit
 from klnp_spark.learn.correlation import couple
 from klnp_spark.learn.experts import Panel, choose_experts
+from klnp_spark.learn.hiding import Labelled
 from klnp_spark.learn.metrics import Points
 from klnp_spark.learn.pilot import Pilot, base_rates, testable, two_sided
 from klnp_spark.learn.prior import Term, fit

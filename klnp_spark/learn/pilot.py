@@ -145,15 +145,11 @@ def two_sided(labels: np.ndarray) -> np.ndarray:
 
 def testable(labels: np.ndarray) -> np.ndarray:
     """The concepts that keep a label of each kind when one is hidden."""
-    return _rarer(labels) >= 2
+    return rarer(labels) >= 2
 
 
-def most_telling(labels: np.ndarray, count: int) -> np.ndarray:
-    """In order, the `count` concepts that have the most labels of their rarer kind."""
-    return np.sort(np.argsort(-_rarer(labels), kind="stable")[:count])
-
-
-def _rarer(labels: np.ndarray) -> np.ndarray:
+def rarer(labels: np.ndarray) -> np.ndarray:
+    """How many labels each concept has of its rarer kind."""
     return np.minimum((labels == 1).sum(axis=0), (labels == 0).sum(axis=0))
 
 

@@ -51,10 +51,7 @@ def revise(
     gain, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
     if not (gain > _CLEAR + 2 * error).any():
         return recipe
-    best = offers[np.argmax(gain)]
-    weights = np.repeat(best.mean(axis=1, keepdims=True), labels.shape[1], axis=1)
-    for concept in np.unique(audit.concept):
-        weights[:, concept] = best[:, audit.concept == concept].mean(axis=1)
+    weights = _by_concept(offers[np.argmax(gain)], audit.concept, recipe)
     count = (labels != UNKNOWN).sum(axis=0)
     alike = two_sided(labels) & (_ALIKE * count >= count[audit.concept].min())
     return _merged(recipe, walks, weights, alike)
@@ -96,6 +93,17 @@ def _restack(stack: Stack, before: np.ndarray, open_: np.ndarray, views: int) ->
     # Each keeps some: the prior orders the shots far from every label, and a walk finds which are.
     weights = np.maximum(weights, 1e-3 * weights.sum(axis=0)) * kept[:, None]
     return weights / weights.sum(axis=0)
+
+
+def _by_concept(by_lane: np.ndarray, audited: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """A concept with no lane takes the mean, but leans to the prior if it did in the pilot."""
+    weights = np.repeat(by_lane.mean(axis=1, keepdims=True), len(recipe.ap), axis=1)
+    walked = sum((walk.weight for walk in recipe.walks), np.full(len(recipe.ap), _OUTSIDER))
+    weights[1:] *= np.minimum(walked / walked[audited].mean(), 1) ** 2
+    for concept in np.unique(audited):
+        weights[:, concept] = by_lane[:, audited == concept].mean(axis=1)
+    weights[0] = 1 - weights[1:].sum(axis=0)
+    return weights
 
 
 def _merged(recipe: Recipe, walks: list[Walk], weights: np.ndarray, alike: np.ndarray) -> Recipe:

@@ -11,7 +11,7 @@ from scipy import sparse
 from klnp_spark.core.links import both_ways
 from klnp_spark.core.weights import NEAREST, Rule
 from klnp_spark.labels import UNKNOWN
-from klnp_spark.learn.pilot import Pilot, most_telling, testable, two_sided
+from klnp_spark.learn.pilot import Pilot, rarer, testable, two_sided
 from klnp_spark.learn.recipe import Walk
 from klnp_spark.learn.stacking import Stack
 
@@ -103,7 +103,7 @@ def _shortlist(
     shots: int,
 ) -> list[_Trial]:
     """The walks that earn their cost, by the concepts that have the most labels of both kinds."""
-    some = most_telling(pilot.labels, _TRIAL_CONCEPTS)
+    some = np.sort(np.argsort(-rarer(pilot.labels), kind="stable")[:_TRIAL_CONCEPTS])
     pilot = replace(pilot, labels=pilot.labels[:, some], chance=pilot.chance[:, some])
     prior = prior[:, :, some]
     trials = [t for v in shares for t in _try(pilot, v, graphs[v], shares[v], prior, far)]

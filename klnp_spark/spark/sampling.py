@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     drawn: Draw
     points: Points
     pilot: Pilot
+    ids: pa.Array
 
 
 def fetch_sample(job: Job, known: Known, views: list[View], fit: bool) -> Sample:
@@ -40,7 +41,7 @@ def fetch_sample(job: Job, known: Known, views: list[View], fit: bool) -> Sample
         drawn.chance,
         number_videos(rows["ids"].take(drawn.pilot)),
     )
-    return Sample(drawn, points, pilot)
+    return Sample(drawn, points, pilot, rows["ids"])
 
 
 def number_videos(ids: pa.Array) -> np.ndarray:

@@ -8,9 +8,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from klnp_spark.learn import auto
-from klnp_spark.learn.audit import Labelled
+from klnp_spark.learn.hiding import Labelled
 from klnp_spark.learn.names import Namer, name_term, name_vectors
 from klnp_spark.learn.published import Setup, equal_fusion, learnt_fusion, tune
 from klnp_spark.learn.recipe import Recipe
@@ -123,7 +124,7 @@ class Scoring:
         setups = {view: self._setups[view] for view in views}
         if not self._learns(views):
             return partial(equal_fusion, setups, len(concepts))
-        drawn, points, pilot = self._sample(views)
+        drawn, points, pilot, ids = self._sample(views)
         self._samples.clear()
         if settings.method != "auto":
             return partial(learnt_fusion, pilot, setups)
@@ -132,8 +133,8 @@ class Scoring:
         if namer := self._namer(views):
             vectors = name_vectors(namer, concepts)
             names = name_term(namer.view, pilot.points[namer.view], vectors)
-        everything = Labelled(known.shot, known.matrix, number_videos(self._labels.ids))
-        scaling = settings.features.scale
+        videos = number_videos(pa.concat_arrays([self._labels.ids, ids]))
+        scaling, everything = settings.features.scale, Labelled(known.shot, known.matrix, videos)
         return partial(auto.choose, pilot, drawn, points, rules, scaling, names, everything)
 
     def _audited(self, recipe: Recipe, views: list[str]) -> Recipe:

@@ -6,6 +6,7 @@ import reference
 from samples import names, repeats, scores_of
 from sklearn.metrics import average_precision_score
 
+from klnp_spark.learn import audit as planning
 from klnp_spark.learn import revision
 from klnp_spark.learn.pilot import average_precisions
 from klnp_spark.learn.prior import predict
@@ -99,3 +100,27 @@ def test_the_audit_walks_as_the_formula_says(rank, audits):
         source = np.r_[given - given[given >= 0].mean(), np.zeros(500)] * known
         solved = np.linalg.solve(np.eye(900) - ~known[:, None] * graph, source)
         assert found[at, :, lane] == pytest.approx(solved[audit.judged], abs=0.02)
+
+
+def test_labels_scattered_within_videos_count_for_their_own_videos(rank):
+    rng = np.random.default_rng(2)
+    video, scenes = np.arange(6000) // 20, rng.normal(size=(300, 10))
+    points = scenes[video] + 0.3 * rng.normal(size=(6000, 10))
+    truth = (scenes[:, :3] + 2 * rng.normal(size=(300, 3)) > 1.5)[video].astype(int)
+    rest, ids = rng.random(6000) > 0.15, [f"{at:03}.mp4#{n:05}" for n, at in enumerate(video)]
+    archive = rank(points, np.where(rest[:, None], -1, truth), ids)
+    plain = average_precision_score(truth[rest], scores_of(archive)[rest])
+    archive.annotate(method="auto")
+    assert average_precision_score(truth[rest], scores_of(archive)[rest]) > plain > 0.9
+
+
+def test_concepts_of_another_kind_and_with_no_lane_keep_their_prior(rank, audits, monkeypatch):
+    monkeypatch.setattr(planning, "_lanes", lambda *_: (np.tile(range(3), 2), np.repeat([0, 1], 3)))
+    points, truth = repeats(8000, 1300, 0.1)
+    planes = points[:, :3] + np.random.default_rng(1).normal(size=(8000, 3)) > 2
+    archive = rank(points, first(np.c_[truth, planes], 3500), method="auto")
+    scores = scores_of(archive)[3500:]
+    assert average_precision_score(truth[3500:], scores[:, :3]) > 0.95
+    ((before, *_, after),) = audits
+    assert after.prior_weight[:3].max() < 0.5 < before.prior_weight[:3].min()
+    assert after.prior_weight[3:].min() > 0.7
