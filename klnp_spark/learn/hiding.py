@@ -49,9 +49,12 @@ def _apart(labelled: np.ndarray, unlabelled: np.ndarray) -> tuple[np.ndarray, fl
 
 def _twins(pilot: Pilot, points: Points) -> np.ndarray:
     """A number for each of the `points`, shared by those that are near-copies in every view."""
-    twin = np.zeros(1, np.int64)
-    for view in points:
-        radius = NEAR_COPY * typical_distance(pilot.points[view], pilot.spaces[view])
-        leader = find_leaders(points[view], pilot.spaces[view], radius)
-        twin = np.unique(twin * len(leader) + leader, return_inverse=True)[1]
+    count = len(next(iter(points.values())))
+    twin = np.zeros(count, np.int64)
+    for view, space in ((view, pilot.spaces[view]) for view in points):
+        rows, leader = np.flatnonzero(np.bincount(twin)[twin] > 1), np.zeros(count, np.int64)
+        radius = NEAR_COPY * typical_distance(pilot.points[view], space)
+        some = points[view] if len(rows) == count else points[view][rows]
+        leader[rows] = find_leaders(some, space, radius)
+        twin = np.unique(twin * count + leader, return_inverse=True)[1]
     return twin

@@ -11,10 +11,10 @@ from klnp_spark.core.copies import find_leaders, typical_distance
 from klnp_spark.core.keys import CELL_BITS
 from klnp_spark.core.space import fit_space, pool
 from klnp_spark.settings import Settings
-from klnp_spark.spark.ingest import DRIFT, first_numbers
+from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import cell_rows, read_views
-from klnp_spark.spark.sorting import moments_kind, view_kind
+from klnp_spark.spark.sorting import DRIFT, moments_kind, view_kind
 from klnp_spark.spark.task import Inbox, Note, Output
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, take

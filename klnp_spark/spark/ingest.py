@@ -14,14 +14,13 @@ from klnp_spark.formats.columns import listing
 from klnp_spark.spark import sorting
 from klnp_spark.spark.blocks import Messages, Notes, beside
 from klnp_spark.spark.job import Job
-from klnp_spark.spark.sorting import Edit, moments_kind, view_kind
+from klnp_spark.spark.sorting import DRIFT, Edit, moments_kind, view_kind
 from klnp_spark.spark.sources import Source, Survey, check_same_views
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import PART_BYTES
 from klnp_spark.store.stage import Stage, digest
 
 MAX_SHOTS = 2**31 - 1
-DRIFT = 0.25  # the share of its shots that may come and go before an archive is laid out afresh
 _IDS_PER_BLOCK = 256  # sampled to choose the cuts, which evens blocks out to about 6%
 _LEAST_ROW_BYTES = 256  # a block must also hold its shots' scores
 _NO_SHOTS: dict[str, Any] = {"views": {}, "count": 0, "content": "", "inputs": []}

@@ -14,12 +14,12 @@ from klnp_spark.core.arrays import stacked, uniform
 from klnp_spark.core.copies import find_leaders
 from klnp_spark.core.keys import cell_of, make_keys, rows_of, shot_of
 from klnp_spark.spark.blocks import beside
-from klnp_spark.spark.ingest import DRIFT, first_numbers
+from klnp_spark.spark.ingest import first_numbers
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.layout import View, view_of
 from klnp_spark.spark.renumbering import Renumbering, edit_of, read_renumbering
-from klnp_spark.spark.sorting import added_kind, view_kind
-from klnp_spark.spark.task import Inbox, Note, Output, scatter
+from klnp_spark.spark.sorting import DRIFT, added_kind, view_kind
+from klnp_spark.spark.task import Inbox, Note, Output, scatter, send_rows
 from klnp_spark.store.files import Location
 from klnp_spark.store.messages import Message, Rows, join, take
 from klnp_spark.store.stage import Stage
@@ -105,12 +105,12 @@ def _settle(
     for earlier in received.values():
         copies.append(earlier | {"key": key[leader[rows_of(key, earlier["key"])]]})
     kept = turns[leads[turns]]
-    nodes = take(nodes, kept[np.argsort(cell_of(key[kept]), kind="stable")])
+    kept = kept[np.argsort(cell_of(key[kept]), kind="stable")]
     yield Note("size", (inbox.block, len(kept)))
-    yield Message(inbox.block, "keys", {"key": nodes["key"]})
-    yield Message(inbox.block, "nodes", nodes)
+    yield Message(inbox.block, "keys", {"key": key[kept]})
+    yield from send_rows(inbox.block, "nodes", nodes, kept)
     yield Message(inbox.block, "copies", join(copies))
-    yield Message(at, "queries", take(nodes, np.flatnonzero(is_query(nodes["key"], shares[at]))))
+    yield from send_rows(at, "queries", nodes, kept[is_query(key[kept], shares[at])])
     if change:
-        added = np.flatnonzero(np.isin(shot_of(nodes["key"]), change.added))
-        yield Message(inbox.block, "added", take(nodes, added))
+        added = kept[np.isin(shot_of(key[kept]), change.added)]
+        yield from send_rows(inbox.block, "added", nodes, added)

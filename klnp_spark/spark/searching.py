@@ -13,7 +13,7 @@ from klnp_spark.core.search import Search
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.spark.layout import View, as_nodes, view_of
 from klnp_spark.spark.nodes import is_query
-from klnp_spark.spark.task import Inbox, Note, Output, scatter
+from klnp_spark.spark.task import Inbox, Note, Output, scatter, send_rows
 from klnp_spark.store.messages import Message, Rows, join, take
 
 
@@ -66,9 +66,10 @@ def send_guests(inbox: Inbox, views: list[View], hosts: list[int]) -> Output:
     view, held = view_of(views, inbox.block)[1], inbox.gather()
     if "probes" in held:
         guests = held["nodes"] | held["radius"] | held["probes"]
+        guests["row"] = np.arange(len(guests["key"]))
         for block, rows in visits(view, inbox.block, guests["probes"]):
             if block in hosts:
-                yield Message(block, "guests", take(guests, rows) | {"row": rows})
+                yield from send_rows(block, "guests", guests, rows)
 
 
 def host(

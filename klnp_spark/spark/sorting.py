@@ -2,21 +2,24 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from klnp_spark.core.arrays import spans
+from klnp_spark.core.arrays import spans, stacked
 from klnp_spark.core.space import moments, pool
 from klnp_spark.errors import InputError
 from klnp_spark.formats.columns import one_chunk, read_ids
 from klnp_spark.formats.features import FeatureColumns, read_features
 from klnp_spark.labels import find_ids
 from klnp_spark.spark.reading import Read
-from klnp_spark.spark.task import Inbox, Note, Output, scatter
+from klnp_spark.spark.task import Inbox, Note, Output, scatter, send_rows
 from klnp_spark.store.messages import Message, Rows, join
+
+DRIFT = 0.25  # the share of its shots that may come and go before an archive is laid out afresh
 
 
 class Edit(NamedTuple):
@@ -92,7 +95,7 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) ->
 
     If they are `few`, their vectors are also stored apart, to be found without reading the rest.
     """
-    stored, none = inbox.gather(), pa.array([], pa.string())
+    stored, none = inbox.gather(spare=DRIFT), pa.array([], pa.string())
     held = stored.pop("ids", {"id": none})["id"]
     new = stored.pop("new", {"id": none})
     order = pc.sort_indices(new["id"]).to_numpy()
@@ -118,6 +121,8 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) ->
     ids = pa.concat_arrays([held.take(kept), new["id"].take(taken)])
     place = np.argsort(pc.sort_indices(ids).to_numpy()) if len(kept) else np.arange(len(ids))
     ids, added = ids.take(np.argsort(place)), place[len(kept) :]
+    taken = taken.astype(int) + len(held)  # rows now count the held shots, and then the new
+    origin = np.r_[kept, taken][np.argsort(place)]
     yield Note("block", (inbox.block, len(ids), len(given), len(added), int(dropped.sum())))
     yield Note("matched", matched)
     yield Message(inbox.block, "dropped", {"row": np.flatnonzero(dropped)})
@@ -127,29 +132,16 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) ->
     yield Message(inbox.block, "given", {"row": pc.index_in(given, value_set=ids).to_numpy()})
     yield Message(inbox.block, "ids", {"id": ids})
     for kind in kinds:
-        parts = [(stored.pop(kind)["point"], kept, place[: len(kept)])] if len(held) else []
-        parts += [(new.pop(kind), taken, added)] if len(given) else []
-        points = _interleave(parts, len(ids))
+        parts = [stored.pop(kind)["point"]] if len(held) else []
+        points = reduce(stacked, parts + ([new.pop(kind)] if len(given) else []))
         del parts
-        known = stored.get(moments_kind(kind))
-        if known and not dropped.any():
-            summary = pool([known, moments(points[added])] if len(added) else [known])
-        else:
-            summary = pool([moments(points)])
+        known, size = stored.get(moments_kind(kind)), 2**19 // points.shape[1]
+        summaries, rows = ([known], taken) if known and not dropped.any() else ([], origin)
+        summaries += [moments(points[rows[run]]) for run in spans(len(rows), size)]
         if few:
-            yield Message(inbox.block, added_kind(kind), {"row": added, "point": points[added]})
-        yield Message(inbox.block, kind, {"point": points})
-        yield Message(inbox.block, moments_kind(kind), summary)
-
-
-def _interleave(parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]], count: int) -> np.ndarray:
-    """Each part is some points, the rows to take, and where they go."""
-    kind = np.result_type(*(points for points, _, _ in parts))
-    out = np.empty((count, parts[0][0].shape[1]), kind)
-    for points, rows, places in parts:
-        for run in spans(len(rows), 1024):  # small enough to stay in the cache
-            out[places[run]] = points[rows[run]]
-    return out
+            yield Message(inbox.block, added_kind(kind), {"row": added, "point": points[taken]})
+        yield from send_rows(inbox.block, kind, {"point": points}, origin)
+        yield Message(inbox.block, moments_kind(kind), pool(summaries))
 
 
 def _removed(ids: pa.Array, names: tuple[str, ...]) -> tuple[np.ndarray, list[str]]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark import Accumulator, Broadcast, TaskContext
 from threadpoolctl import threadpool_limits
 
-from klnp_spark.core.arrays import groups
+from klnp_spark.core.arrays import groups, spans
 from klnp_spark.errors import KlnpError
 from klnp_spark.spark.session import smuggle
 from klnp_spark.spark.shortcut import follow, partition_number
@@ -75,7 +75,16 @@ class Inbox:
 def scatter(kind: str, blocks: np.ndarray, rows: Rows, turn: int = 0) -> Iterator[Message]:
     """Send each row to its own block."""
     for block, chosen in groups(blocks):
-        yield Message(block, kind, take(rows, chosen), turn)
+        yield from send_rows(block, kind, rows, chosen, turn)
+
+
+def send_rows(
+    block: int, kind: str, rows: Rows, chosen: np.ndarray, turn: int = 0
+) -> Iterator[Message]:
+    """The `chosen` rows, a record at a time, which spares fresh memory for a copy of them all."""
+    row_bytes = sum(array.nbytes // max(len(array), 1) for array in rows.values())
+    for part in spans(max(len(chosen), 1), PART_BYTES // (row_bytes + 1)):
+        yield Message(block, kind, take(rows, chosen[part]), turn)
 
 
 class Task(NamedTuple):
