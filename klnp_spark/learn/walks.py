@@ -15,8 +15,8 @@ from klnp_spark.learn.pilot import Pilot, rarer, testable, two_sided
 from klnp_spark.learn.recipe import Walk
 from klnp_spark.learn.stacking import Stack
 
-SHORT, LONG = 0.6, 0.95  # α
-KINDS = (SHORT, True), (LONG, True), (1.0, True), (1.0, False)  # α, and whether on the links
+_SHORT, LONG = 0.6, 0.95  # α
+KINDS = (_SHORT, True), (LONG, True), (1.0, True), (1.0, False)  # α, and whether on the links
 _TRIAL_CONCEPTS = 64
 _FIRMNESS = 3.0
 _FAR = 0.4  # the default weight of a walk that goes far, beside 1 for the prior and a short walk
@@ -68,7 +68,7 @@ def choose_walks(
         walks, scores, weights = _weigh(pilot, trials, prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
-        walks = [Walk(view, np.empty(0), SHORT, symmetric=True, guided=True) for view in shares]
+        walks = [Walk(view, np.empty(0), _SHORT, symmetric=True, guided=True) for view in shares]
         scores = np.array([pilot.held_out(prior)] * (1 + len(walks)))
         weights = np.outer([1, *shares.values()], np.ones(labels.shape[1]))
     # A name's score is noisier than a regression's, so alone it is worth less than when smoothed.

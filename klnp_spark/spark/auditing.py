@@ -11,10 +11,10 @@ from klnp_spark.core.links import divide_rows
 from klnp_spark.learn.audit import walk_lanes
 from klnp_spark.learn.pilot import base_rates
 from klnp_spark.learn.recipe import Walk
-from klnp_spark.spark.blocks import beside, readdress
+from klnp_spark.spark.blocks import beside
 from klnp_spark.spark.job import Job
 from klnp_spark.spark.labelling import Known
-from klnp_spark.spark.propagate import even_runs, graph_bytes
+from klnp_spark.spark.propagate import even_runs, graph_bytes, send_graphs
 from klnp_spark.spark.task import Inbox, Note, Output
 
 # Walks keep to a task's rows, so small blocks are joined, or their size would sway the result.
@@ -22,7 +22,6 @@ _LEAST_BYTES = 64 * 2**20
 
 
 class _Task(NamedTuple):
-    view: str
     stage: str
     alphas: dict[int, float]  # by the walk's number
 
@@ -40,11 +39,8 @@ def try_walks(job: Job, walks: list[Walk], given: Known, judged: np.ndarray) -> 
                 for block, task in zip(view.blocks, (run + len(tasks)).tolist(), strict=True):
                     readers[block].append(task)
                 alphas = {at: walk.alpha for at, walk in own.items()}
-                tasks += [_Task(view.name, stage, alphas)] * (run.max() + 1)
-    frames = [readdress(blocks.read(job.stages["nodes"], "copies"), readers)]
-    for stage in sorted({task.stage for task in tasks}):
-        targets = [[task for task in row if tasks[task].stage == stage] for row in readers]
-        frames.append(readdress(blocks.read(job.stages[stage]), targets))
+                tasks += [_Task(stage, alphas)] * (run.max() + 1)
+    frames = send_graphs(job, [task.stage for task in tasks], readers)
     arrived = blocks.deliver(beside(*frames), len(tasks))
     step = blocks.step(arrived, _walk, tasks=tasks, given=blocks.share(given), judged=judged)
     found = np.zeros((len(walks), len(judged), given.matrix.shape[1]), np.float32)

@@ -34,7 +34,7 @@ def propagate(
     runs, width = _plan_blocks(job, walks, len(concepts))
     groups = _group_concepts(known, recipe, width, job.settings.propagation.tolerance)
     shares, targets = _share_out(job, walks, runs, groups)
-    inputs = _graphs(job, shares, targets)
+    inputs = send_graphs(job, [share.walk.stage for share in shares], targets)
     prior = score_prior(job, recipe.prior, groups) if recipe.prior else None
     earlier = earlier_scores(job, concepts, shares)
     guide = prior if any(walk.guided for walk in walks) else None
@@ -150,11 +150,11 @@ def _share_out(
     return shares, targets
 
 
-def _graphs(job: Job, shares: list[Share], targets: list[list[int]]) -> list[DataFrame]:
-    """Each task's rows of the graph that it walks, and their copies."""
+def send_graphs(job: Job, stages: list[str], targets: list[list[int]]) -> list[DataFrame]:
+    """Each task's rows of the graph that `stages` names for it, and their copies."""
     frames = [readdress(job.blocks.read(job.stages["nodes"], "copies"), targets)]
-    for stage in sorted({share.walk.stage for share in shares}):
-        readers = [[task for task in row if shares[task].walk.stage == stage] for row in targets]
+    for stage in sorted(set(stages)):
+        readers = [[task for task in row if stages[task] == stage] for row in targets]
         frames.append(readdress(job.blocks.read(job.stages[stage]), readers))
     return frames
 

@@ -119,10 +119,10 @@ def merge(inbox: Inbox, source: str, kinds: list[str], edit: Edit, few: bool) ->
         dropped[twin[differs]] = True
     kept, taken = np.flatnonzero(~dropped), order[np.r_[dropped, True][twin[order]]]
     ids = pa.concat_arrays([held.take(kept), new["id"].take(taken)])
-    place = np.argsort(pc.sort_indices(ids).to_numpy()) if len(kept) else np.arange(len(ids))
-    ids, added = ids.take(np.argsort(place)), place[len(kept) :]
+    order = pc.sort_indices(ids).to_numpy() if len(kept) else np.arange(len(ids))
+    ids, added = ids.take(order), np.argsort(order)[len(kept) :]
     taken = taken.astype(int) + len(held)  # rows now count the held shots, and then the new
-    origin = np.r_[kept, taken][np.argsort(place)]
+    origin = np.r_[kept, taken][order]
     yield Note("block", (inbox.block, len(ids), len(given), len(added), int(dropped.sum())))
     yield Note("matched", matched)
     yield Message(inbox.block, "dropped", {"row": np.flatnonzero(dropped)})
