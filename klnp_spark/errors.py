@@ -1,7 +1,9 @@
 """The errors that a user can cause. Each message names the cause and the remedy."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class KlnpError(Exception):
@@ -32,3 +34,18 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, with a leading space, or ''."""
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl+C through even if clearing up after it fails, as Py4J's own clearing up may."""
+    earlier = sys.exception()
+    try:
+        yield
+    except Exception as error:
+        cause = error.__context__
+        while cause is not None and cause is not earlier:
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause from None
+            cause = cause.__context__
+        raise

@@ -3,11 +3,13 @@
 import hashlib
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 ROOT = Path(__file__).parent.parent
 
@@ -87,3 +89,14 @@ def klnp(*arguments, check=True, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def running():
+    return {p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"}
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 180
+    while not holds() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return holds()

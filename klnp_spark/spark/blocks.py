@@ -24,7 +24,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from klnp_spark.errors import PlatformError
+from klnp_spark.errors import PlatformError, interruptible
 from klnp_spark.progress import Progress
 from klnp_spark.spark.properties import PARQUET, SQL, WHOLE_FILES
 from klnp_spark.spark.session import LOCAL, spark_failures
@@ -187,7 +187,8 @@ class Blocks:
     @staticmethod
     def _release(free: Any, held: ExitStack) -> None:
         def quietly() -> None:
-            with suppress(Exception):  # Spark may be gone, and its failure is the one to report
+            # Spark may be gone, and its failure is the one to report.
+            with suppress(Exception), interruptible():
                 free(blocking=True)
 
         held.callback(quietly)

@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
@@ -86,8 +87,11 @@ def _launch_jvm(given: dict[str, str]) -> None:
         os.dup2(descriptor, 2)
         conf = SparkConf().setAll([*(properties | given).items()])
         early = sockets and _workers_are_ours(master)
-        with daemon.standing_by(_MALLOC | {"OMP_NUM_THREADS": "1"}) if early else nullcontext():
-            SparkContext._ensure_initialized(conf=conf)
+        with (
+            daemon.standing_by(_MALLOC | {"OMP_NUM_THREADS": "1"}) if early else nullcontext(),
+            ThreadPoolExecutor(1) as pool,  # if Ctrl+C cut the launch off, the JVM would never end
+        ):
+            pool.submit(SparkContext._ensure_initialized, conf=conf).result()
     except PySparkException:
         if problem := java_problem():  # only now, as asking Java its version takes a while
             raise PlatformError(problem) from None
@@ -164,7 +168,8 @@ _REMEDIES: list[tuple[str, type[KlnpError], str]] = [
 def spark_failures() -> Iterator[None]:
     """Raise a KlnpError that names the cause in place of a JVM trace."""
     try:
-        yield
+        with errors.interruptible():
+            yield
     except (Py4JError, PySparkException, ConnectionError) as error:
         raise _explain(error) from error
 

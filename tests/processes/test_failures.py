@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
-from samples import klnp, scores_of
+from samples import eventually, klnp, running, scores_of
 
 from klnp_spark import Archive
+from klnp_spark.errors import PlatformError
+from klnp_spark.spark.session import spark_failures
 
 pytestmark = pytest.mark.slow
 STAGES = ["shots", "labels", "cells", "nodes", "neighbours", "weights", "scores"]
@@ -27,6 +29,16 @@ def start(*arguments):
 def stage(line):
     """The stage that this line of progress starts, if it starts one."""
     return " ..." in line and not line.endswith("tasks)\n") and line.split()[0]
+
+
+def jvms(driver):
+    """Those that run Spark, and not the brief one that works out its command."""
+    found = set()
+    for child in driver.children():
+        with suppress(psutil.Error):
+            if child.name() == "java":
+                found.add(child.pid)
+    return found
 
 
 def kill(process):
@@ -94,14 +106,48 @@ def test_a_killed_first_run_goes_on_from_its_last_stage(job, tmp_path):
     assert scores_of(Archive(tmp_path / "archive")) == job.scores()
 
 
-def test_ctrl_c_leaves_one_line_and_no_trace(job, tmp_path):
-    with start(tmp_path / "archive", *job.files) as driver:
-        assert "shots" in map(stage, driver.stderr)
-        time.sleep(1)  # into a call to the JVM
-        driver.send_signal(signal.SIGINT)
-        said = [line for line in driver.stderr if " ..." not in line]
-        assert driver.wait() == 130
-    assert [line.split()[0] for line in said] == ["Interrupted."]
+@pytest.mark.parametrize(
+    ("sent", "during", "said"),
+    [
+        (signal.SIGINT, "spark", ["Interrupted."]),
+        (signal.SIGINT, "neighbours", ["Interrupted."]),
+        (signal.SIGTERM, "neighbours", []),
+    ],
+)
+def test_a_signal_leaves_no_trace_and_no_jvm(job, tmp_path, sent, during, said):
+    with start(tmp_path / "archive", *job.files, *job.many) as driver:
+        assert during in map(stage, driver.stderr)
+        assert eventually(lambda: jvms(driver))
+        started = jvms(driver)
+        driver.send_signal(sent)
+        assert [line.split()[0] for line in driver.stderr if " ..." not in line] == said
+        assert driver.wait() == 128 + sent
+    assert eventually(lambda: not started & running())
+
+
+def test_ctrl_c_is_not_taken_for_a_failure_of_the_clearing_up_after_it(spark):
+    def fail():
+        spark._jvm.java.lang.Integer.parseInt("not a number")
+
+    with pytest.raises(KeyboardInterrupt), spark_failures(), ExitStack() as clearing_up:
+        clearing_up.callback(fail)
+        raise KeyboardInterrupt
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:  # one that the caller has caught is over
+        with pytest.raises(PlatformError, match="not a number"), spark_failures():
+            fail()
+
+
+def test_a_signal_during_a_finaliser_is_not_lost():
+    script = (
+        "import signal, time, weakref; from klnp_spark.cli.stopping import stoppable\n"
+        "with stoppable():\n"
+        "    weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)\n"
+        "    time.sleep(60)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (143, "")
 
 
 def test_a_full_disk_loses_nothing(job, tmp_path):

@@ -4,10 +4,10 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
+from samples import eventually, running
 
 from klnp_spark.spark import jvm
 
@@ -63,14 +63,3 @@ def test_a_long_session_has_as_much_room_for_code_as_in_a_stock_jvm(spark):
 
     assert "-XX:TieredStopAtLevel=1" in options
     assert room(*options) >= room()
-
-
-def running():
-    return {p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"}
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 180
-    while not holds() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return holds()
