@@ -8,17 +8,18 @@ from numba import types
 from numba.core import cgutils
 
 from klnp_spark.core.jit import bare_kernel, intrinsic
+from klnp_spark.core.prefetch import LINE, emit_prefetch
 
 LANES = 4  # the least that is worth a vector register
-_AHEAD = 48  # edges; their values are asked for early, as they are seldom in the cache
+_AHEAD = 192  # edges whose values are asked for early, which covers the wait for main memory
 MOST_LANES = 16  # one cache line, which costs a fifth more to fetch than half of one
 
 
 def zeros(rows: int, lanes: int, dtype: np.dtype | type) -> np.ndarray:
     """Aligned, so that no register straddles two cache lines, which costs a third more."""
     size = rows * lanes * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    raw = np.zeros(size + LINE, np.uint8)
+    start = -raw.ctypes.data % LINE
     return raw[start : start + size].view(dtype).reshape(rows, lanes)
 
 
@@ -33,58 +34,68 @@ def _relax_row(
     free: Any,
     out: Any,
     row: Any,
+    reach: Any,
     width: Any,
 ) -> Any:
-    """out[row] = free[row]·Σ data[e]·x[indices[e]], over e in [start, stop).
+    """out[row] = free[row]·(x[row] + reach·(Σ data[e]·x[indices[e]] − x[row])), e in [start, stop).
 
     Spelt out because numba keeps the sums of a lane loop in memory, and this keeps them in
     registers. All arrays are C-contiguous. The tuple `width` has an item for each LANES.
     """
     lanes = LANES * len(width)
     size = lanes * x.dtype.bitwidth // 8
+    lines = [*range(0, size, LINE), *([size - 1] if LINE % size and size % LINE else [])]
+    # LLVM is slow on vectors whose length is no power of two, so 20 lanes go as 16 and 4.
+    pieces = [(lanes & -2 * bit, bit) for bit in (32, 16, 8, 4) if lanes & bit]
+    assert lanes < 64
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def item(argument: int, index: Any, kind: Any = None) -> Any:
+        index, number = values[2].type, context.get_value_type(x.dtype)
+
+        def item(argument: int, at: Any) -> Any:
             array = context.make_array(signature.args[argument])(context, builder, values[argument])
-            first = builder.bitcast(array.data, kind.as_pointer()) if kind else array.data
-            return builder.gep(first, [index])
+            return builder.gep(array.data, [at])
 
-        def lanes_of(argument: int, index: Any, kind: Any) -> Any:
-            # Stepping by arrays, since LLVM pads a vector to a power of two.
-            place = item(argument, index, ir.ArrayType(kind.element, lanes))
-            return builder.bitcast(place, kind.as_pointer())
+        def column(edge: Any) -> Any:
+            return context.cast(builder, builder.load(item(0, edge)), indices.dtype, types.intp)
 
-        numbers, flags, positions = (
-            ir.VectorType(kind, lanes)
-            for kind in (context.get_value_type(x.dtype), ir.IntType(8), ir.IntType(32))
-        )
-        total = cgutils.alloca_once_value(builder, numbers(None))
-        index, word = values[2].type, ir.IntType(32)
+        def lanes_of(argument: int, row: Any, first: int, count: int, kind: Any = number) -> Any:
+            place = item(argument, builder.add(builder.mul(row, index(lanes)), index(first)))
+            return builder.bitcast(place, ir.VectorType(kind, count).as_pointer())
+
+        def times(factor: Any, vector: Any) -> Any:
+            spread = builder.insert_element(vector.type(None), factor, index(0))
+            zeros = ir.VectorType(ir.IntType(32), vector.type.count)(None)
+            spread = builder.shuffle_vector(spread, spread, zeros)
+            return builder.fmul(spread, vector, flags=["contract"])
+
+        def add(first: Any, second: Any) -> Any:
+            return builder.fadd(first, second, flags=["contract"])
+
+        totals = [
+            cgutils.alloca_once_value(builder, ir.VectorType(number, n)(None)) for _, n in pieces
+        ]
         edges = context.make_array(indices)(context, builder, values[0]).nitems
-        hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        prefetch = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
-
         with cgutils.for_range(builder, values[3], start=values[2]) as edge:
             ahead = builder.add(edge.index, index(_AHEAD))
             ahead = builder.select(builder.icmp_signed("<", ahead, edges), ahead, edge.index)
-            wanted = lanes_of(4, builder.load(item(0, ahead)), numbers)
-            for offset in range(0, size if size >= 64 else 0, 64):
-                place = builder.gep(builder.bitcast(wanted, cgutils.voidptr_t), [word(offset)])
-                builder.call(prefetch, [place, word(0), word(3), word(1)])
-            weight = builder.load(item(1, edge.index))
-            weight = builder.insert_element(numbers(None), weight, word(0))
-            weight = builder.shuffle_vector(weight, weight, positions(None))
-            read = builder.load(lanes_of(4, builder.load(item(0, edge.index)), numbers), align=4)
-            term = builder.fmul(weight, read, flags=["contract"])
-            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        moves = builder.load(lanes_of(5, values[7], flags), align=1)
-        moves = builder.icmp_unsigned("!=", moves, flags(None))
-        result = builder.select(moves, builder.load(total), numbers(None))
-        builder.store(result, lanes_of(6, values[7], numbers), align=4)
+            emit_prefetch(builder, lanes_of(4, column(ahead), 0, LANES), lines)
+            weight, source = builder.load(item(1, edge.index)), column(edge.index)
+            for total, piece in zip(totals, pieces, strict=True):
+                read = builder.load(lanes_of(4, source, *piece), align=4)
+                builder.store(add(builder.load(total), times(weight, read)), total)
+        own_row, stays = values[7], builder.fsub(number(1), values[8])
+        for total, piece in zip(totals, pieces, strict=True):
+            own = builder.load(lanes_of(4, own_row, *piece), align=4)
+            moved = add(times(values[8], builder.load(total)), times(stays, own))
+            moves = builder.load(lanes_of(5, own_row, *piece, ir.IntType(8)), align=1)
+            moves = builder.icmp_unsigned("!=", moves, moves.type(None))
+            result = builder.select(moves, moved, moved.type(None))
+            builder.store(result, lanes_of(6, own_row, *piece), align=4)
 
     assert data.dtype == x.dtype == out.dtype
     index = types.intp
-    return types.none(indices, data, index, index, x, free, out, index, width), generate
+    return types.none(indices, data, index, index, x, free, out, index, x.dtype, width), generate
 
 
 def sweep(
@@ -95,12 +106,15 @@ def sweep(
     source: np.ndarray,
     x: np.ndarray,
     out: np.ndarray,
+    reach: float = 1.0,
 ) -> None:
     """out ← free·(W x) + source, row by row. With `out` the same as `x` it is Gauss-Seidel.
 
-    An empty `source` stands for zeros.
+    A `reach` above 1 lengthens each row's move by that factor, which is over-relaxation. An empty
+    `source` stands for zeros.
     """
-    _sweep(indptr, indices, data, free, source, x, out, (0,) * (x.shape[1] // LANES))
+    width = (0,) * (x.shape[1] // LANES)
+    _sweep(indptr, indices, data, free, source, x, out, x.dtype.type(reach), width)
 
 
 @bare_kernel
@@ -112,13 +126,14 @@ def _sweep(
     source: np.ndarray,
     x: np.ndarray,
     out: np.ndarray,
+    reach: float,
     width: tuple,
 ) -> None:
     for row in range(len(free)):
-        _relax_row(indices, data, indptr[row], indptr[row + 1], x, free, out, row, width)
+        _relax_row(indices, data, indptr[row], indptr[row + 1], x, free, out, row, reach, width)
         if len(source):
             for lane in range(LANES * len(width)):
-                out[row, lane] += source[row, lane]
+                out[row, lane] += reach * source[row, lane]
 
 
 @bare_kernel

@@ -20,6 +20,10 @@ from klnp_spark.errors import ConvergenceError
 _PRODUCTS = 40_000  # in one solve
 _NARROW_PRODUCTS = 300  # float32 gives way to float64 if one pass needs more
 _NARROW_GAIN, _WIDE_GAIN = 1e-6, 1e-10  # the most that one pass can shrink a residual
+# Over-relaxing saves a quarter of the work, but a long one-way path can make it diverge. So passes
+# in float64, which follow any that fail, do without it.
+_SWEEPS, _REACH = 3, 1.4
+_DIVERGED = 1e3  # after a pass that multiplies a residual by this, its concept starts afresh
 _NOISE = np.random.default_rng(0).standard_normal(10_007) * 1e-3
 WALK_RESIDUAL = 0.25  # a walk's length is only needed to within this share
 
@@ -79,6 +83,7 @@ class Solver:
             out[:, lanes] = x[: len(free), : lanes.stop - lanes.start]
         return out
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _refine(
         self, free: np.ndarray, source: Source | None, x: np.ndarray, target: np.ndarray
     ) -> None:
@@ -98,6 +103,10 @@ class Solver:
             open_ = ~(size <= target)
             if not open_.any():
                 return
+            if not wide and spent and (spoilt := ~(size <= _DIVERGED * before) & open_).any():
+                own[free & spoilt] = 0
+                wide, before = True, np.full(len(target), np.inf)
+                continue
             if spent > _PRODUCTS or not np.isfinite(size).all():
                 raise ConvergenceError(
                     f"Propagation did not converge: after {spent} products the residual is "
@@ -121,14 +130,15 @@ class Solver:
     def _correct(
         self, free: np.ndarray, residual: np.ndarray, gain: np.ndarray, limit: int
     ) -> tuple[np.ndarray, int]:
-        """BiCGSTAB on (I − W)·e = residual, preconditioned by two Gauss-Seidel sweeps."""
-        data = self.data if residual.dtype == np.float64 else self._narrow_data
+        """BiCGSTAB on (I − W)·e = residual, preconditioned by Gauss-Seidel sweeps."""
+        wide = residual.dtype == np.float64
+        data, reach = (self.data, 1.0) if wide else (self._narrow_data, _REACH)
         work = zeros(len(free) + self.halo, len(gain), residual.dtype)
         product = work[: len(free)]
 
         def smooth(source: np.ndarray) -> None:
-            for _ in range(2):
-                sweep(self.indptr, self.indices, data, free, source, work, work)
+            for _ in range(_SWEEPS):
+                sweep(self.indptr, self.indices, data, free, source, work, work, reach)
 
         smooth(residual)
         vectors, scalars, step = Vectors.start(product.copy()), Scalars(len(gain)), None

@@ -12,8 +12,10 @@ from numba.core import cgutils
 
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.jit import bare_kernel, intrinsic
+from klnp_spark.core.prefetch import prefetch
 
 _TILE = 2**16  # distances in one product: few enough to be scanned from the L2 cache
+_AHEAD = 6  # rows whose memory is asked for early
 _TRUST = 32  # a rough distance is kept if its error bound is at most this many roundings of it
 
 
@@ -100,6 +102,7 @@ def _centre(
     norms: np.ndarray,
 ) -> None:
     for at in range(len(rows)):
+        prefetch(points, rows[min(at + _AHEAD, len(rows) - 1)])
         point, norm = points[rows[at]], np.float32(0)
         for column in range(len(centre)):
             value = np.float32((point[column] - centre[column]) * scale[column])
@@ -176,6 +179,12 @@ def _scan(
     # Flag the few hopeful pairs in one vector pass, then read the flags eight at a time.
     flags = words.view(np.uint8)
     for slot in range(len(visitors)):
+        soon = visitors[min(slot + _AHEAD, len(visitors) - 1)]
+        prefetch(bound, soon)
+        prefetch(size, soon)
+        prefetch(keys, soon)
+        prefetch(rough, soon)
+        prefetch(index, soon)
         visitor, norm = np.int64(visitors[slot]), norms[slot]
         limit = bound[visitor]
         for at in range(hosts):

@@ -11,6 +11,7 @@ import numpy as np
 from klnp_spark.core.arrays import spans
 from klnp_spark.core.jit import bare_kernel, kernel
 from klnp_spark.core.kernels import DOT_KERNELS, DotKernel
+from klnp_spark.core.prefetch import prefetch
 from klnp_spark.core.qp import solve_qps
 from klnp_spark.core.space import Space
 from klnp_spark.core.topk import measure_pairs
@@ -112,6 +113,7 @@ def _offset_dots(
     for at in range(len(rows)):
         centre, dots = points[rows[at]], out[at]
         for p in range(neighbours.shape[1]):
+            prefetch(points, neighbours[min(at + 1, len(rows) - 1), p])
             point, offset = points[neighbours[at, p]], offsets[p]
             for column in range(len(scale)):
                 offset[column] = (np.float64(point[column]) - centre[column]) * scale[column]

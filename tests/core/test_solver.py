@@ -53,6 +53,16 @@ def test_a_long_chain_is_a_straight_line():
     assert solve(*chain(3000), 1e-4)[:, 0] == pytest.approx(np.linspace(1, 0, 3000), abs=1e-4)
 
 
+@pytest.mark.parametrize("step", [-1, 1])
+@pytest.mark.parametrize("rows", [30, 100, 1000])
+def test_a_one_way_path_carries_its_label_to_the_end(rows, step):
+    labels = np.full((rows, 2), -1)
+    labels[0 if step < 0 else -1] = 1
+    labels[rows // 2, 1] = 0
+    matrix = np.eye(rows, k=step)
+    assert solve(matrix, labels) == pytest.approx(reference.harmonic(matrix, labels), abs=1e-5)
+
+
 def test_not_converging_is_an_error(monkeypatch):
     monkeypatch.setattr(solver, "_PRODUCTS", 8)
     with pytest.raises(ConvergenceError, match="did not converge"):
