@@ -52,8 +52,11 @@ class Lists:
             scratch = np.empty_like(host_norms), np.zeros(len(hosts) // 8 + 1, np.uint64)
             for batch in spans(len(visitors), min(_TILE // len(hosts), 512)):
                 guests, norms = self._centred(visitors[batch], centre)
+                products = guests @ hosts.T
+                if not mutual:
+                    self._tighten(visitors[batch], products, norms, host_norms)
                 _scan(
-                    guests @ hosts.T, visitors[batch], norms, start, host_norms, mutual,
+                    products, visitors[batch], norms, start, host_norms, mutual,
                     self.rounding, self.bound, self._size, self._rough, self._index,
                     self.points, self.scale, self.keys, *scratch,
                 )  # fmt: skip
@@ -63,6 +66,17 @@ class Lists:
         row = np.repeat(np.arange(len(self._size), dtype=np.int32), self._size)
         other = self._index[np.arange(self._index.shape[1]) < self._size[:, None]]
         return Found(row, self.keys[other], measure_pairs(self.points, self.scale, row, other))
+
+    def _tighten(
+        self, rows: np.ndarray, products: np.ndarray, norms: np.ndarray, host_norms: np.ndarray
+    ) -> None:
+        """Bound empty lists by a tile's nearest, which spares them entries that would not last."""
+        k = self._rough.shape[1]
+        if k < len(host_norms) and not self._size[rows].any():
+            margin = 1 + 2 * self.rounding
+            most = host_norms * margin - 2 * products
+            most.partition(k, axis=1)  # one of these k + 1 may be the row itself
+            self.bound[rows] = np.minimum(self.bound[rows], most[:, k] + norms * margin)
 
     def _centred(self, rows: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         out = np.empty((len(rows), len(centre)), np.float32)

@@ -13,6 +13,7 @@ import numpy as np
 
 from klnp_spark.core.arrays import groups, spans
 from klnp_spark.core.cells import train_cells
+from klnp_spark.core.jit import bare_kernel
 from klnp_spark.core.space import Space, squared_distances
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.metrics import Placement, Points, place
@@ -93,10 +94,20 @@ def predict(
 
 
 def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    values = squared_distances(first, second)
-    # The small offset keeps float32's rounding of a zero distance out of the square root.
-    np.sqrt(np.add(np.abs(values, out=values), 1e-5, out=values), out=values)
-    return np.exp(np.negative(values, out=values), out=values)
+    """For float32 points. It is quickest if both are the same array."""
+    values = first @ second.T
+    _exponents(values, np.vecdot(first, first), np.vecdot(second, second))
+    return np.exp(values, out=values)
+
+
+@bare_kernel
+def _exponents(products: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    """Turn dot products into −‖x − y‖, given the squared norms."""
+    for row in range(len(first)):
+        line, norm = products[row], first[row]
+        for at in range(len(second)):
+            # The small offset keeps float32's rounding of a zero distance out of the square root.
+            line[at] = -np.sqrt(abs(norm + second[at] - (line[at] + line[at])) + np.float32(1e-5))
 
 
 def fit(expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray) -> list[Term]:
@@ -125,10 +136,10 @@ def _fit_patches(
     placed: np.ndarray, labels: np.ndarray, targets: np.ndarray, count: int, ridge: float
 ) -> tuple[Patches, np.ndarray]:
     centres, members = _divide(placed, count)
-    coefficients = [
-        dual(kernel(placed[rows], placed[rows]), labels[rows], targets[rows], ridge)
-        for rows in members
-    ]
+    coefficients = []
+    for rows in members:
+        shots = placed[rows]
+        coefficients.append(dual(kernel(shots, shots), labels[rows], targets[rows], ridge))
     runs = list(starmap(slice, pairwise(accumulate(map(len, members), initial=0))))
     if count > 1:
         # Every executor is sent these shots, so many of them travel at half the size.

@@ -22,7 +22,9 @@ def dual(gram: np.ndarray, labels: np.ndarray, targets: np.ndarray, ridge: float
     for rows, columns in parts:
         wanted = targets[np.ix_(rows, columns)]
         if inverse is None or 2 * len(rows) < len(gram):
-            out[np.ix_(rows, columns)] = _solve(gram[rows].take(rows, axis=1), wanted)
+            alone = len(parts) == 1 and len(rows) == len(gram)
+            theirs = gram if alone else gram[rows].take(rows, axis=1)
+            out[np.ix_(rows, columns)] = _solve(theirs, wanted)
             continue
         # The other rows are given the targets at which their coefficients vanish.
         missing = np.flatnonzero(labels[:, columns[0]] == UNKNOWN)
