@@ -115,9 +115,8 @@ class Solver:
                 )
             wide |= bool((size > before / 2)[open_].any())
             before, unit = size, np.where(open_, size, np.inf)
-            gain = np.maximum(
-                0.5 * np.minimum(target, size) / unit, _WIDE_GAIN if wide else _NARROW_GAIN
-            )
+            gain = np.minimum(target, size) / unit
+            gain = np.maximum(gain / 2, _WIDE_GAIN) if wide else np.maximum(gain, _NARROW_GAIN)
             residual /= unit
             residual = residual.astype(np.float64 if wide else np.float32, copy=False)
             limit = _PRODUCTS // 4 if wide else _NARROW_PRODUCTS

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from klnp_spark.core.arrays import spans
-
 # A column this many times wider than the median one is taken to be in other units.
 MIXED_UNITS = 100.0
 
@@ -36,14 +34,13 @@ class Space:
 
 
 def moments(points: np.ndarray) -> dict[str, np.ndarray]:
-    """Per-column statistics of (n, d) points, one row for each slice of them."""
-    parts = [points[rows] for rows in spans(len(points), 2**19 // points.shape[1])]
+    """One row of per-column statistics of (n, d) points."""
     return {
-        "count": np.array([len(part) for part in parts]),
-        "mean": np.array([part.mean(axis=0, dtype=np.float64) for part in parts]),
-        "variance": np.array([part.var(axis=0, dtype=np.float64) for part in parts]),
-        "low": np.array([part.min(axis=0) for part in parts], np.float64),
-        "high": np.array([part.max(axis=0) for part in parts], np.float64),
+        "count": np.array([len(points)]),
+        "mean": points.mean(axis=0, dtype=np.float64)[None],
+        "variance": points.var(axis=0, dtype=np.float64)[None],
+        "low": points.min(axis=0).astype(np.float64)[None],
+        "high": points.max(axis=0).astype(np.float64)[None],
     }
 
 

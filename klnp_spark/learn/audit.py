@@ -27,7 +27,7 @@ _KIN = 0.05  # the share of unlabelled shots with labelled kin, from which that 
 _VALUES = 2**20  # shots times lanes; a small archive can afford more lanes
 _TELLING = 20  # labels of the rarer kind, which a concept should have
 _PATIENCE = 5  # a walk with α = 1 ends after so many times the shots that there are to a label
-_ERROR = 0.2  # in a score, at worst; nearly all are a hundred times closer
+_ERROR = 0.4  # in a score, at worst; nearly all are a hundred times closer
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Labelled(NamedTuple):
 
     shot: np.ndarray  # ascending numbers
     labels: np.ndarray
-    video: np.ndarray  # a number for each of them, and then for each drawn shot
+    video: np.ndarray  # a number for each
+    drawn_video: np.ndarray  # in the same numbers, for each drawn shot
 
 
 def deal_like_unlabelled(
@@ -32,8 +33,8 @@ def deal_like_unlabelled(
     apart, copied = _apart(twin[row], np.delete(twin, row))
     _, first, group = np.unique(twin[row], return_index=True, return_inverse=True)
     near[at] = np.where(apart, at, at[first[group]])
-    video = labelled.video[:count]
-    apart, filmed = _apart(video, np.delete(labelled.video[count:], row))
+    video = labelled.video
+    apart, filmed = _apart(video, np.delete(labelled.drawn_video, row))
     # A run of labelled shots stays whole even so, as no unlabelled shot lies inside one.
     run = np.cumsum((np.diff(labelled.shot, prepend=-2) > 1) | (np.diff(video, prepend=-1) != 0))
     return deal(labelled.labels, near, np.where(apart, -run, video)), max(copied, filmed)

@@ -134,7 +134,8 @@ class Scoring:
             vectors = name_vectors(namer, concepts)
             names = name_term(namer.view, pilot.points[namer.view], vectors)
         videos = number_videos(pa.concat_arrays([self._labels.ids, ids]))
-        scaling, everything = settings.features.scale, Labelled(known.shot, known.matrix, videos)
+        everything = Labelled(known.shot, known.matrix, *np.split(videos, [len(known.shot)]))
+        scaling = settings.features.scale
         return partial(auto.choose, pilot, drawn, points, rules, scaling, names, everything)
 
     def _audited(self, recipe: Recipe, views: list[str]) -> Recipe:
