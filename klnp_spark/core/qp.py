@@ -65,7 +65,7 @@ def _active_set(grams: np.ndarray, weights: np.ndarray, optimal: np.ndarray) -> 
                 support[size] = p
                 size += positive[p]
                 u[p], gradient[p] = 0.0, -1.0
-            if not _solve_on(gram, support, size, factor, solution):
+            if not _solve_on(gram, support, np.int64(size), factor, solution):
                 break
             for at in range(size):
                 u[support[at]] = solution[at]
