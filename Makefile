@@ -7,7 +7,7 @@ demo: java .venv/installed
 	@$(BIN)/klnp demo
 
 test: java .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
