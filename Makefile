@@ -1,7 +1,8 @@
-PYTHON ?= python3
+# OSQP has no wheel for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint bundle java
+.PHONY: demo test lint bundle java python
 
 demo: java .venv/installed
 	@$(BIN)/klnp demo
@@ -20,11 +21,14 @@ bundle: .venv/installed
 	$(BIN)/python scripts/bundle.py dist
 
 # Run as a file, so that a missing Java is reported before anything is downloaded.
-java:
+java: python
 	@$(PYTHON) -I klnp_spark/java.py
 
-$(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "klnp-spark needs Python 3.11 or later: make PYTHON=python3.11")'
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' || \
+	  { echo "klnp-spark needs Python 3.14. Install it, or name it: make PYTHON=/path/to/python"; exit 1; }
+
+$(BIN)/python: | python
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .venv/installed: pyproject.toml | $(BIN)/python

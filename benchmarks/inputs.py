@@ -29,7 +29,7 @@ from pyarrow import csv
 from klnp_spark.media.views import KLNP_VIEWS
 
 ROWS, WIDTH, FILES = 20_000, 128, 1000
-CORES = len(os.sched_getaffinity(0))
+CORES = os.process_cpu_count()
 
 
 def vectors() -> pa.Table:

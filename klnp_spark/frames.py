@@ -1,5 +1,7 @@
 """DataFrames as input. Each is written to Parquet for one call, and then read like any file."""
 
+from __future__ import annotations
+
 import inspect
 import re
 import sys
@@ -9,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from klnp_spark.errors import InputError, KlnpError
 from klnp_spark.store.files import LocalLocation, Location
@@ -19,13 +21,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyspark.sql import DataFrame
 
-Table: TypeAlias = Any  # to a caller a path or a DataFrame, and within the method a path
-Method = TypeVar("Method", bound=Callable[..., Any])
+type Table = Any  # to a caller a path or a DataFrame, and within the method a path
 _ROLES = ("input", "labels", "truth", "run")
 _GROUP_BYTES = 2**26  # a row group is the least that one task reads
 
 
-def takes_frames(method: Method) -> Method:
+def takes_frames[Method: Callable[..., Any]](method: Method) -> Method:
     """Lets a method of `Archive` take a DataFrame for any of its tables, and gives it a path."""
     signature = inspect.signature(method)
 
@@ -59,7 +60,7 @@ def naming(place: Location, name: str) -> Iterator[None]:
         raise
 
 
-def write_arrow(table: "pa.Table", file: Location) -> None:
+def write_arrow(table: pa.Table, file: Location) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -68,7 +69,7 @@ def write_arrow(table: "pa.Table", file: Location) -> None:
     file.write(sink.getvalue().to_pybytes())
 
 
-def write_spark(frame: "DataFrame", folder: Location) -> None:
+def write_spark(frame: DataFrame, folder: Location) -> None:
     from pyspark.errors import AnalysisException
 
     try:
@@ -134,7 +135,7 @@ def _staged(frame: Any, folder: Location, role: str, timed: bool) -> Iterator[st
         yield str(place)
 
 
-def _with_ids(frame: "DataFrame", name: str) -> "DataFrame":
+def _with_ids(frame: DataFrame, name: str) -> DataFrame:
     from klnp_spark.formats.columns import id_column, listing
 
     if not id_column(frame.columns, name):
@@ -145,7 +146,7 @@ def _with_ids(frame: "DataFrame", name: str) -> "DataFrame":
     return frame
 
 
-def _without_vectors(frame: "DataFrame") -> "DataFrame":
+def _without_vectors(frame: DataFrame) -> DataFrame:
     from pyspark.sql.pandas.types import to_arrow_schema
 
     from klnp_spark.formats.features import is_vector, may_be_feature
@@ -154,7 +155,7 @@ def _without_vectors(frame: "DataFrame") -> "DataFrame":
     return frame.drop(*(f.name for f in fields if is_vector(f.type) and may_be_feature(f.name)))
 
 
-def _from_pandas(frame: "pd.DataFrame", name: str, timed: bool) -> "pa.Table":
+def _from_pandas(frame: pd.DataFrame, name: str, timed: bool) -> pa.Table:
     """With no `id` column, any index but 0, 1, 2 and so on holds the ids."""
     import pandas as pd
     import pyarrow as pa

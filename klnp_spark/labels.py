@@ -80,7 +80,7 @@ class LabelTable:
         """How many labels are known."""
         return int(np.count_nonzero(self.matrix != UNKNOWN))
 
-    def overlay(self, newer: "LabelTable") -> "LabelTable":
+    def overlay(self, newer: LabelTable) -> LabelTable:
         """The union of both tables. Where both know a label, the newer one wins."""
         ids, _ = _sorted_codes(pa.chunked_array([self.ids, newer.ids]))
         concepts = tuple(sorted({*self.concepts, *newer.concepts}))
@@ -89,7 +89,7 @@ class LabelTable:
         notices = tuple(dict.fromkeys(self.notices + newer.notices))
         return LabelTable(ids, concepts, matrix, notices)
 
-    def changes(self, newer: "LabelTable") -> tuple["LabelTable", int]:
+    def changes(self, newer: LabelTable) -> tuple[LabelTable, int]:
         """The labels of `newer` that are new or different, and how many flip a known label."""
         before = self._aligned(newer.ids, newer.concepts)
         changed = (newer.matrix != UNKNOWN) & (newer.matrix != before)
@@ -99,7 +99,7 @@ class LabelTable:
         concepts = tuple(newer.concepts[column] for column in columns)
         return LabelTable(newer.ids.take(rows), concepts, matrix, newer.notices), flips
 
-    def select(self, concepts: Sequence[str]) -> "LabelTable":
+    def select(self, concepts: Sequence[str]) -> LabelTable:
         """Only these concepts, sorted. Every id stays, even one left with no known label."""
         for concept in concepts:
             if concept not in self.concepts:

@@ -73,7 +73,7 @@ class Settings(_Section):
         """Every setting by its dotted name, as JSON values."""
         return dict(flatten(self.model_dump(mode="json")))
 
-    def updated(self, changes: Mapping[str, Any]) -> "Settings":
+    def updated(self, changes: Mapping[str, Any]) -> Settings:
         """A copy with some settings changed, given by dotted name or as nested tables."""
         values = self.flat()
         for name, value in flatten(changes):

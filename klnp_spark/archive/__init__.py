@@ -1,5 +1,7 @@
 """`Archive`: every command as a method. Heavy libraries load only when a method needs them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,7 +29,7 @@ class Archive(Updating, Measuring, Labelling):
     """
 
     @classmethod
-    def open(cls, path: PathLike, spark: "SparkSession | None" = None, **options: Any) -> "Archive":
+    def open(cls, path: PathLike, spark: SparkSession | None = None, **options: Any) -> Archive:
         """An archive that exists. `Archive(path)` also stands for one that `annotate` will make."""
         archive = cls(path, spark, **options)
         archive._manifest()
@@ -37,7 +39,7 @@ class Archive(Updating, Measuring, Labelling):
         """What the archive holds, as JSON values."""
         return self._read(lambda manifest: describe(self._root, manifest))
 
-    def table(self, name: str, top: int | None = CUTOFF) -> "pa.Table":
+    def table(self, name: str, top: int | None = CUTOFF) -> pa.Table:
         """A whole table in memory: such as scores, ranking, graph, labels, features or shots.
 
         `top` is how many shots of each concept `ranking` lists, and 0 or None means all.
@@ -46,17 +48,17 @@ class Archive(Updating, Measuring, Labelling):
 
         from klnp_spark.tables import Tables
 
-        def read(manifest: Manifest) -> "pa.Table":
+        def read(manifest: Manifest) -> pa.Table:
             schema, batches = Tables(self._root, manifest, _depth(top)).stream(name)
             return pa.Table.from_batches(batches, schema)
 
         return self._read(read)
 
-    def to_pandas(self, name: str, top: int | None = CUTOFF) -> "pd.DataFrame":
+    def to_pandas(self, name: str, top: int | None = CUTOFF) -> pd.DataFrame:
         """The same table as a pandas DataFrame."""
         return self.table(name, top).to_pandas()
 
-    def to_spark(self, name: str, top: int | None = CUTOFF) -> "DataFrame":
+    def to_spark(self, name: str, top: int | None = CUTOFF) -> DataFrame:
         """The same table as a Spark DataFrame. The executors read `scores` and `features`."""
         from klnp_spark.spark.frames import spark_table
 

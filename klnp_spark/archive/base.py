@@ -1,12 +1,14 @@
 """What all of `Archive`'s methods stand on: the lock, the manifest and the labels."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from klnp_spark.archive.files import Files, PathLike
 from klnp_spark.errors import ArchiveError, InputError
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from klnp_spark.spark.job import Job
     from klnp_spark.spark.sources import Source
 
-Result = TypeVar("Result")
 _ABANDONED_S = 86_400
 
 
@@ -32,7 +33,7 @@ class Base(Files):
     def __init__(
         self,
         path: PathLike,
-        spark: "SparkSession | None" = None,
+        spark: SparkSession | None = None,
         *,
         master: str | None = None,
         spark_properties: Mapping[str, str] | None = None,
@@ -45,7 +46,7 @@ class Base(Files):
         return f"{type(self).__name__}({self.path!r})"
 
     @contextmanager
-    def _job(self, changes: dict[str, Any]) -> Iterator["Job"]:
+    def _job(self, changes: dict[str, Any]) -> Iterator[Job]:
         from klnp_spark.settings import Settings
         from klnp_spark.spark.job import Job
         from klnp_spark.store.writer import writing
@@ -62,7 +63,7 @@ class Base(Files):
                 (self._root / entry.name).delete()
 
     @contextmanager
-    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator["Job"]:
+    def _trial(self, settings: Mapping[str, Any] | None) -> Iterator[Job]:
         """A job whose stages are all deleted afterwards."""
         self._manifest()
         with self._job(changes_of(settings, {})) as job:
@@ -76,11 +77,11 @@ class Base(Files):
     def _read_labels(
         self,
         path: PathLike,
-        minus_one: "MinusOne | None",
-        source: "Source | None" = None,
+        minus_one: MinusOne | None,
+        source: Source | None = None,
         footage: bool = False,
-    ) -> "LabelTable":
-        def numbering() -> "Numbering":
+    ) -> LabelTable:
+        def numbering() -> Numbering:
             manifest = read_manifest(self._root)
             held = manifest.stages["shots"].info.get("numbering", {}) if manifest else {}
             return source.numbering(held) if source else held
@@ -108,14 +109,14 @@ class Base(Files):
                     "letter case or spaces. Spell it the same way, or rename it."
                 )
 
-    def _logged(self) -> "LabelTable":
+    def _logged(self) -> LabelTable:
         from klnp_spark.store.label_log import LabelLog
 
         return LabelLog(self._root).current(self._manifest())
 
     def _read_footage_labels(
-        self, path: PathLike, minus_one: "MinusOne | None"
-    ) -> "LabelTable | LabelFolder":
+        self, path: PathLike, minus_one: MinusOne | None
+    ) -> LabelTable | LabelFolder:
         from klnp_spark.footage.files import is_footage
         from klnp_spark.footage.label_folders import LabelFolder
 
@@ -123,7 +124,7 @@ class Base(Files):
             return LabelFolder(location, self._root, self._locate)
         return self._read_labels(path, minus_one, footage=True)
 
-    def _read_judged(self, path: PathLike, minus_one: "MinusOne | None") -> "LabelTable":
+    def _read_judged(self, path: PathLike, minus_one: MinusOne | None) -> LabelTable:
         """Labels by the ids that the archive ranks, though it need not hold every shot."""
         from klnp_spark.formats.labels import check_not_features
 
@@ -157,7 +158,7 @@ class Base(Files):
             raise ArchiveError(f"There is no finished archive at {self._root}. {remedy}")
         return manifest
 
-    def _read(self, read: Callable[[Manifest], Result]) -> Result:
+    def _read[Result](self, read: Callable[[Manifest], Result]) -> Result:
         """Read one state. If a writer replaces that state meanwhile, read again."""
         while True:
             manifest = self._manifest()

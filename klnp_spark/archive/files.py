@@ -1,5 +1,7 @@
 """The way to a user's files, for which a Hadoop URI needs Spark and nothing needs an archive."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
@@ -20,13 +22,13 @@ PathLike = str | os.PathLike[str]
 class Files:
     def __init__(
         self,
-        spark: "SparkSession | None" = None,
+        spark: SparkSession | None = None,
         master: str | None = None,
         spark_properties: Mapping[str, str] | None = None,
     ) -> None:
         self._spark, self._start = spark, (master, spark_properties or {})
 
-    def _session(self) -> "SparkSession":
+    def _session(self) -> SparkSession:
         from klnp_spark.spark.session import start_spark
 
         return self._spark or start_spark(*self._start)
@@ -45,10 +47,10 @@ class Files:
     def _load_labels(
         self,
         path: PathLike,
-        minus_one: "MinusOne | None",
-        numbering: "Callable[[], Numbering] | None" = None,
+        minus_one: MinusOne | None,
+        numbering: Callable[[], Numbering] | None = None,
         footage: bool = False,
-    ) -> "LabelTable":
+    ) -> LabelTable:
         from klnp_spark.formats.labels import load_labels
 
         if minus_one not in (None, "no", "unknown"):

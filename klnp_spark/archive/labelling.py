@@ -1,5 +1,7 @@
 """The methods that gather labels."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,7 +24,7 @@ class Labelling(Base):
         concept: str | None = None,
         *,
         views: Sequence[str] | None = None,
-    ) -> "Session":
+    ) -> Session:
         """A session of relevance feedback, starting from the relevant shots in `query`.
 
         With a `concept`, it reads and stores that concept's labels. Otherwise it stores nothing.
@@ -38,7 +40,7 @@ class Labelling(Base):
 
     def suggest(
         self, concept: str, strategy: str = "auto", count: int = 20, out: PathLike | None = None
-    ) -> "pa.Table":
+    ) -> pa.Table:
         """The shots most worth labelling next, with an empty `label` column. `out` saves them."""
         from klnp_spark.spark.suggest import suggest
 

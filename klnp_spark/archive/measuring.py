@@ -1,5 +1,7 @@
 """The methods that measure rankings against the truth."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,8 +24,8 @@ class Measuring(Base):
         denominator: str = "capped",
         judged_only: bool = False,
         depths: Sequence[int] = (10, 100),
-        minus_one: "MinusOne | None" = None,
-    ) -> "Evaluation":
+        minus_one: MinusOne | None = None,
+    ) -> Evaluation:
         """Average precision over the unlabelled shots, against a table of labels or tags.
 
         A shot that the truth leaves out counts as not relevant, or with `judged_only` is skipped.
@@ -46,9 +48,9 @@ class Measuring(Base):
         judged_only: bool = False,
         depths: Sequence[int] = (10, 100),
         labels: Table | None = None,
-        minus_one: "MinusOne | None" = None,
+        minus_one: MinusOne | None = None,
         **spark_options: Any,
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """The same for a run file, made from `labels`. It needs no archive.
 
         For files at a Hadoop URI, it takes `spark`, `master` and `spark_properties`.
@@ -64,10 +66,10 @@ class Measuring(Base):
         cutoff: int | None = CUTOFF,
         denominator: str = "capped",
         judged_only: bool = False,
-        minus_one: "MinusOne | None" = None,
+        minus_one: MinusOne | None = None,
         *,
         settings: Mapping[str, Any] | None = None,
-    ) -> "Comparison":
+    ) -> Comparison:
         """Each method's AP on each view and on their fusion. The archive stays as it is."""
         from klnp_spark.evaluation import FUSION, Comparison, evaluate
         from klnp_spark.settings import split_names
@@ -93,9 +95,9 @@ def _evaluate_run(
     run: Table,
     truth: Table,
     labels: Table | None,
-    minus_one: "MinusOne | None",
+    minus_one: MinusOne | None,
     options: tuple[int | None, str, bool, Sequence[int]],
-) -> "Evaluation":
+) -> Evaluation:
     from klnp_spark.evaluation import evaluate_run
     from klnp_spark.formats.files import in_turn
     from klnp_spark.formats.runs import read_run

@@ -1,5 +1,7 @@
 """The methods that take in shots and labels."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -27,7 +29,7 @@ class Updating(Base):
         concepts: Sequence[str] | None = None,
         views: Sequence[str] | None = None,
         method: str | None = None,
-        minus_one: "MinusOne | None" = None,
+        minus_one: MinusOne | None = None,
         shots: PathLike | None = None,
         retry: bool = False,
         redetect: bool = False,
@@ -80,7 +82,7 @@ class Updating(Base):
         out: PathLike | None = None,
         *,
         settings: Mapping[str, Any] | None = None,
-    ) -> "pa.Table | int":
+    ) -> pa.Table | int:
         """The `scores` that other shots would get here. The archive stays as it is.
 
         With `out` they are written to that file, and their number is returned.
@@ -111,7 +113,7 @@ class Updating(Base):
         input: PathLike | None,
         labels: PathLike | None,
         changes: dict[str, Any],
-        minus_one: "MinusOne | None" = None,
+        minus_one: MinusOne | None = None,
         *,
         removing: tuple[str, ...] = (),
         replace: bool = False,

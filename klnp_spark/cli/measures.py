@@ -1,5 +1,7 @@
 """Evaluations and comparisons as people read them, on standard output."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
@@ -13,7 +15,7 @@ _NAMED = 20  # concepts in a sentence
 _DIVISORS = {"capped": "min(relevant, cut-off), as TRECVID", "relevant": "relevant, as trec_eval"}
 
 
-def evaluation(result: "Evaluation", everything: bool = False) -> None:
+def evaluation(result: Evaluation, everything: bool = False) -> None:
     names, rest = listed(result.relevant, everything)
     columns = {"AP": result.ap} | ({"infAP": result.inferred_ap} if result.pooled else {})
     columns |= {f"P@{depth}": values for depth, values in result.precision.items()}
@@ -41,7 +43,7 @@ def evaluation(result: "Evaluation", everything: bool = False) -> None:
     _notes(result.skipped, result)
 
 
-def comparison(result: "Comparison", everything: bool = False) -> None:
+def comparison(result: Comparison, everything: bool = False) -> None:
     """A table for each view and for the fusion, and then one of their MAPs."""
     names, rest = listed(result.concepts, everything)
     for view in result.views:
@@ -67,12 +69,12 @@ def comparison(result: "Comparison", everything: bool = False) -> None:
     _notes(result.skipped, result.first)
 
 
-def _method(result: "Evaluation") -> str:
+def _method(result: Evaluation) -> str:
     depth = f"top {result.cutoff:,}" if result.cutoff else "whole ranking of"
     return f"{depth} unlabelled shots; divided by {_DIVISORS[result.denominator]}"
 
 
-def _notes(skipped: list[str], result: "Evaluation") -> None:
+def _notes(skipped: list[str], result: Evaluation) -> None:
     if skipped:
         say(f"Left out, as not ranked or with nothing left to find: {_some(skipped)}.")
     if result.unjudged and not result.judged_only:
@@ -98,7 +100,7 @@ def _marked(values: Mapping[str, float], methods: Iterable[str]) -> list[str]:
     return [("*" if shown.get(m) == best else "") + shown.get(m, "-") for m in methods]
 
 
-def _gain(gain: "Gain") -> list[str]:
+def _gain(gain: Gain) -> list[str]:
     return [
         "-" if gain.share is None else f"{gain.share:+.2%}",
         " to ".join(f"{end:+.1%}" for end in gain.interval) if gain.interval else "-",

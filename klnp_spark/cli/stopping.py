@@ -23,7 +23,7 @@ def stoppable() -> Iterator[None]:
         received = signal.SIGTERM
         raise KeyboardInterrupt  # Py4J drops a call that is cut off only after this exception
 
-    def send_again(lost: "sys.UnraisableHookArgs") -> None:
+    def send_again(lost: sys.UnraisableHookArgs) -> None:
         """Python ignores an exception in a finaliser, or in a callback from compiled code."""
         if isinstance(lost.exc_value, KeyboardInterrupt):
             threading.Timer(0.05, os.kill, [os.getpid(), received]).start()

@@ -28,7 +28,7 @@ class Vectors:
     v: np.ndarray
 
     @classmethod
-    def start(cls, residual: np.ndarray) -> "Vectors":
+    def start(cls, residual: np.ndarray) -> Vectors:
         return cls(np.zeros_like(residual), residual, residual.copy(), np.zeros_like(residual))
 
     def operand(self, last: Step | None) -> np.ndarray:

@@ -25,10 +25,10 @@ class Iterate(NamedTuple):
     q: list[np.ndarray]
 
     @classmethod
-    def start(cls, residual: np.ndarray) -> "Iterate":
+    def start(cls, residual: np.ndarray) -> Iterate:
         return cls(np.zeros_like(residual), residual, [], [])
 
-    def advance(self, step: Step, direction: np.ndarray, product: np.ndarray) -> "Iterate":
+    def advance(self, step: Step, direction: np.ndarray, product: np.ndarray) -> Iterate:
         length, overlap = step.length.astype(self.r.dtype), step.overlap.astype(self.r.dtype)
         for share, earlier_p, earlier_q in zip(overlap, self.p, self.q, strict=True):
             direction, product = direction - share * earlier_p, product - share * earlier_q
@@ -47,7 +47,7 @@ class Iterate(NamedTuple):
         return {str(at): array for at, array in enumerate([self.x, self.r, *self.p, *self.q])}
 
     @classmethod
-    def from_rows(cls, rows: dict[str, np.ndarray]) -> "Iterate":
+    def from_rows(cls, rows: dict[str, np.ndarray]) -> Iterate:
         x, r, *rest = rows.values()
         return cls(x, r, rest[: len(rest) // 2], rest[len(rest) // 2 :])
 

@@ -31,7 +31,7 @@ class Nodes(NamedTuple):
 
 
 def together(own: Nodes, guests: Nodes | None) -> Nodes:
-    return own if guests is None else Nodes(*map(stacked, own, guests))
+    return own if guests is None else Nodes(*map(stacked, own, guests, strict=True))
 
 
 def make_lists(

@@ -23,7 +23,7 @@ class Space:
     standardised: bool
 
     @classmethod
-    def plain(cls, width: int) -> "Space":
+    def plain(cls, width: int) -> Space:
         """For points that are already in place."""
         return cls(np.zeros(width), np.ones(width), 1.0, False)
 

@@ -1,5 +1,7 @@
 """A comparison as a picture: for each view, MAP as bars above each concept's AP as dots."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -50,7 +52,7 @@ def draw(views: Mapping[str, ByMethod], out: Path) -> None:
     write_bytes(data.getvalue(), out)
 
 
-def _figure(views: Mapping[str, ByMethod]) -> "Figure":
+def _figure(views: Mapping[str, ByMethod]) -> Figure:
     from matplotlib.figure import Figure
 
     methods = list(dict.fromkeys(method for table in views.values() for method in table))
@@ -85,7 +87,7 @@ def _figure(views: Mapping[str, ByMethod]) -> "Figure":
     return figure
 
 
-def _bars(axes: "Axes", table: ByMethod, looks: Looks, highest: float) -> None:
+def _bars(axes: Axes, table: ByMethod, looks: Looks, highest: float) -> None:
     """The marker at the foot of each bar is the key to the dots."""
     maps = {method: mean(values) for method, values in table.items()}
     for row, (method, (colour, marker)) in enumerate(looks.items()):
@@ -98,7 +100,7 @@ def _bars(axes: "Axes", table: ByMethod, looks: Looks, highest: float) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _dots(axes: "Axes", table: ByMethod, looks: Looks, concepts: list[str]) -> None:
+def _dots(axes: Axes, table: ByMethod, looks: Looks, concepts: list[str]) -> None:
     rows = np.arange(len(concepts))
     if len(rows) <= _MOST_NAMES:
         axes.barh(rows[::2], 3, 1, left=-1, color="0.955", zorder=0)

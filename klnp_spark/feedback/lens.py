@@ -26,7 +26,7 @@ class Lens:
     refined: bool
 
     @classmethod
-    def fit(cls, sample: Rows, scalings: Mapping[str, str], refined: bool) -> "Lens":
+    def fit(cls, sample: Rows, scalings: Mapping[str, str], refined: bool) -> Lens:
         """The published strategies take views as the archive scales them; ours `refined`."""
         metrics = []
         for view, scaling in scalings.items():

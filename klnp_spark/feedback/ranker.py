@@ -37,7 +37,7 @@ class Background(NamedTuple):
     richness: np.ndarray  # by view
 
     @classmethod
-    def of(cls, lens: Lens, sample: Rows) -> "Background":
+    def of(cls, lens: Lens, sample: Rows) -> Background:
         """A view counts by the root of its effective dimension, which favours deep features."""
         rows = scattered(len(sample[lens.views[0]]), 512)
         placed = lens.place({view: sample[view][rows] for view in lens.views})

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from klnp_spark.feedback.library import Library
 from klnp_spark.feedback.ranker import Regression
 from klnp_spark.feedback.shots import Pool
 
-Result = TypeVar("Result")
 
-
-def in_background(work: Callable[[], Result]) -> Future[Result]:
+def in_background[Result](work: Callable[[], Result]) -> Future[Result]:
     """On a thread of its own, which ends with the work."""
     executor = ThreadPoolExecutor(1)
     future = executor.submit(work)

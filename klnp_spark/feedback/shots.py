@@ -28,7 +28,7 @@ from klnp_spark.store.stage import Stage
 Reading = Callable[[int, dict[str, Rows]], Rows]  # of a block's number, and its rows by kind
 Scan = Callable[[Stage, list[str], Reading], Iterator[Rows]]  # in the order of the blocks
 
-THREADS = min(os.cpu_count() or 1, 4)  # each holds a block
+THREADS = min(os.process_cpu_count() or 1, 4)  # each holds a block
 
 
 def scan_here(

@@ -49,7 +49,7 @@ class CsvLayout:
         is_above = pc.is_in(lines, value_set=pa.array(above, lines.type))
         return lines.filter(pc.invert(is_above)) if is_above.true_count else lines
 
-    def only(self, names: Collection[str]) -> "CsvLayout":
+    def only(self, names: Collection[str]) -> CsvLayout:
         """A layout that leaves all other columns as text, whatever their cells hold."""
         schema = self.schema
         for name in set(schema.names).difference(names):

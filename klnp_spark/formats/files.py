@@ -32,10 +32,10 @@ class File(Protocol):
 
     def open(self) -> BinaryIO: ...
 
-    def files(self) -> Sequence["File"]:
+    def files(self) -> Sequence[File]:
         """This file, or those below this folder."""
 
-    def siblings(self, suffix: str) -> Sequence["File"]:
+    def siblings(self, suffix: str) -> Sequence[File]:
         """The files beside this one whose names end so."""
 
 

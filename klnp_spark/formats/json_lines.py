@@ -100,7 +100,7 @@ def _column(cells: list[Any], key: str, source: str) -> pa.Array:
         cells, kind = [[cell] if isinstance(cell, str) else cell for cell in cells], pa.list_(kind)
     try:
         return pa.array(cells, kind)
-    except (pa.ArrowException, UnicodeError):
+    except pa.ArrowException, UnicodeError:
         raise InputError(
             f"{source}: {key!r} holds something other than text, numbers or lists of them."
         ) from None

@@ -71,7 +71,7 @@ def annotation_rows(records: Iterable[dict[str, Any]], source: str) -> Iterator[
                 if result.get("from_name") == "label"
                 for choice in result["value"]["choices"]
             ]
-        except (KeyError, TypeError, AttributeError):
+        except KeyError, TypeError, AttributeError:
             raise InputError(
                 f"{source}: task {record.get('id', '')} lacks 'shot' or 'concept' in its data, or "
                 "has no choices named 'label'. Annotate tasks that klnp exported."

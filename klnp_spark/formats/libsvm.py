@@ -26,7 +26,7 @@ class LibsvmLayout:
     def rows(lines: pa.Array) -> pa.Array:
         return without(lines, f"#|{_SIZES}")
 
-    def widened(self, lines: pa.Array, source: str) -> "LibsvmLayout":
+    def widened(self, lines: pa.Array, source: str) -> LibsvmLayout:
         """A layout that also fits these lines, in each of which the indices ascend."""
         low, high = self.low, self.high
         for line in lines.to_pylist():

@@ -1,7 +1,7 @@
 """Text files with a row a line, in chunks that can be parsed apart."""
 
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Protocol, TypeVar
+from typing import BinaryIO, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +14,6 @@ from klnp_spark.formats.csv_header import BOM
 
 CHUNK_BYTES = 4 << 20
 SAMPLE_ROWS = 200
-
-Parsed = TypeVar("Parsed")
 
 
 class LineLayout(Protocol):
@@ -71,7 +69,7 @@ def as_strings(lines: pa.Array, source: str) -> pa.Array:
         raise
 
 
-def parse_or_blame(
+def parse_or_blame[Parsed](
     lines: pa.Array, parse: Callable[[bytes], Parsed], source: str, remedy: str
 ) -> Parsed:
     """What a library's parser makes of the lines. If it fails, bisects to name the line."""

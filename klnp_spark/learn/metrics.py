@@ -31,7 +31,7 @@ class Metric:
             placed -= (placed @ self.axes * self.shrink) @ self.axes.T
         return placed
 
-    def sized(self, factor: float) -> "Metric":
+    def sized(self, factor: float) -> Metric:
         return replace(self, scale=self.scale * factor)
 
 

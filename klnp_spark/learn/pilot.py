@@ -40,7 +40,7 @@ class Pilot:
         labels: np.ndarray,
         chance: np.ndarray,
         video: np.ndarray,
-    ) -> "Pilot":
+    ) -> Pilot:
         """Merge copies, and keep near-copies, and the shots of one `video`, in one fold."""
         joined = np.hstack([spaces[view].embed(points[view]) for view in points])
         plain = Space.plain(joined.shape[1])

@@ -75,13 +75,13 @@ class Term:
             return placed @ self.coefficients + self.intercept
         return self.patches.predict(placed, self.coefficients) + self.intercept
 
-    def weighted(self, weight: np.ndarray) -> "Term":
+    def weighted(self, weight: np.ndarray) -> Term:
         factor = weight.astype(np.float32)
         return replace(
             self, coefficients=self.coefficients * factor, intercept=self.intercept * factor
         )
 
-    def mixed(self, matrix: np.ndarray) -> "Term":
+    def mixed(self, matrix: np.ndarray) -> Term:
         return replace(
             self, coefficients=self.coefficients @ matrix, intercept=self.intercept @ matrix
         )

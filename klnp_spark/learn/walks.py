@@ -35,7 +35,7 @@ class Graphs(NamedTuple):
     links: sparse.csr_array
 
     @classmethod
-    def of(cls, pilot: Pilot, view: str, rule: Rule) -> "Graphs":
+    def of(cls, pilot: Pilot, view: str, rule: Rule) -> Graphs:
         neighbours = pilot.neighbours(view, rule)
         nearest = pilot.graph(view, NEAREST, neighbours)
         return cls(pilot.graph(view, rule, neighbours), both_ways(nearest, nearest.T.tocsr()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from itertools import islice
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple
 
 import av
 from av.format import Flags
@@ -18,7 +18,6 @@ from klnp_spark.media.endings import cut_short
 from klnp_spark.media.guard import heartbeat
 
 Source = str | os.PathLike | BinaryIO
-Item = TypeVar("Item")
 
 MOST_PIXELS = 8192 * 8192
 _OPTIONS = {
@@ -59,7 +58,7 @@ class _Nameless:
 
 
 @contextmanager
-def open_video(source: Source) -> Iterator["Video"]:
+def open_video(source: Source) -> Iterator[Video]:
     """Raises Unreadable. A stream is read from its start, and left open."""
     with ExitStack() as stack:
         # With a level set, PyAV counts FFmpeg's complaints, and at this one it prints none.
@@ -129,7 +128,7 @@ class Video:
     def seek(self, tick: int) -> bool:
         try:
             self._container.seek(tick, stream=self._stream)
-        except (av.FFmpegError, OSError):
+        except av.FFmpegError, OSError:
             return False
         return True
 
@@ -215,7 +214,7 @@ class Video:
         yield None, None, failures > 0
 
 
-def _in_runs(items: Iterator[Item], size: int) -> Iterator[Item]:
+def _in_runs[Item](items: Iterator[Item], size: int) -> Iterator[Item]:
     """Taking turns at every frame, the demuxer, the decoder and the detector evict each other
     from the processor's caches, which adds a tenth to the decoding of small pictures."""
     while run := list(islice(items, size)):

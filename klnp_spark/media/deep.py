@@ -3,6 +3,8 @@
 torch and transformers take seconds to import, so only `network.py` imports them.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from importlib.util import find_spec
@@ -74,7 +76,7 @@ def _require_extra() -> None:
 
 
 @lru_cache(maxsize=4)
-def _network(name: str, revision: str, gpu: str | None) -> "Network":
+def _network(name: str, revision: str, gpu: str | None) -> Network:
     """Spark reuses its Python workers, so a model is loaded once for many tasks."""
     _require_extra()
     confirm(name, revision)

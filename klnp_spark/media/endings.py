@@ -36,7 +36,7 @@ def _promised_s(stream: av.VideoStream) -> float:
     if name.startswith("matroska"):
         try:
             hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return 0
         return hours * 3600 + minutes * 60 + seconds - (stream.start_time or 0) * tick
     return 0

@@ -10,11 +10,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from klnp_spark.errors import InputError, PlatformError
-
-Result = TypeVar("Result")
 
 # Spark puts shipped packages on sys.path alone, so the child is handed that.
 _START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import _serve; _serve()"
@@ -31,7 +29,7 @@ class Guard:
         self._timeout_s = timeout_s
         self._child: subprocess.Popen | None = None
 
-    def run(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    def run[Result](self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """What the function returns or raises. It and its arguments must suit `pickle`.
 
         Raises Stopped if it crashes, or goes for the timeout without calling `heartbeat`.
@@ -42,7 +40,7 @@ class Guard:
             try:
                 self._pipe.send_bytes(call)
                 result, error = self._pipe.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 raise Stopped(self._explain(child.wait())) from None
         except BaseException:
             self.close()  # or an interrupted call's answer would be taken for the next one's

@@ -9,6 +9,7 @@ from klnp_spark.errors import InputError, PlatformError, did_you_mean
 MODELS = {"dinov2": "facebook/dinov2-small", "siglip": "google/siglip-base-patch16-224"}
 
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt")
+_DAY = 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,10 @@ def _digest(folder: Path) -> str:
 
 def _commit(name: str, revision: str | None) -> str:
     """The cache answers if the hub cannot, and without asking it if the revision is pinned."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download
 
+    # Behind a mirror this is often set to years, and the hub's client overflows past 24 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
     try:
         return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
     except errors.LocalEntryNotFoundError:
@@ -72,7 +75,7 @@ def _commit(name: str, revision: str | None) -> str:
             f"The hub no longer has revision {revision} of {name}, which made this view. Copy it "
             "from a machine's Hugging Face cache, or use the model under a new view."
         ) from None
-    except (errors.HfHubHTTPError, errors.HFValidationError):
+    except errors.HfHubHTTPError, errors.HFValidationError:
         raise InputError(
             f"There is no model {name!r} in a folder or open to you on the Hugging Face hub."
             f"{did_you_mean(name.lower(), [*MODELS, *MODELS.values()])} Give {', '.join(MODELS)}, "

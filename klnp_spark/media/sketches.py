@@ -45,7 +45,7 @@ class Sketcher:
             self._kind = np.dtype(np.uint8 if depth == 8 else np.uint16)
             self._sizes = np.array([(plane.height, plane.width, depth) for plane in planes])
             self._sums = np.empty(frame.width, np.float32)
-        y, u, v = (np.frombuffer(plane, self._kind) for plane in planes[:3])  # type: ignore[call-overload]
+        y, u, v = (np.frombuffer(plane, self._kind) for plane in planes[:3])
         return _sketch(y, u, v, self._sizes, self._sums, sketches, at)
 
 

@@ -20,7 +20,7 @@ class Span(NamedTuple):
     end: str = ""
 
     @classmethod
-    def of(cls, id: str) -> "Span":
+    def of(cls, id: str) -> Span:
         return cls(*found.groups()) if (found := _SPAN.fullmatch(id)) else cls(id)
 
     @property

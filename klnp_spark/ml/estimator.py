@@ -50,7 +50,7 @@ class KLNP(Estimator["KLNPModel"], KLNPParams, DefaultParamsReadable, DefaultPar
     def setParams(self, **params: Any) -> Self:
         return self._set_named(params)
 
-    def _fit(self, dataset: DataFrame) -> "KLNPModel":
+    def _fit(self, dataset: DataFrame) -> KLNPModel:
         views, has_ids, settings = self._columns("featuresCol"), self.getIdCol(), self._changes()
         shots = shots_of(dataset, views, self.getIdCol())
         _outputs(self, dataset)
@@ -70,11 +70,11 @@ class KLNPModel(Model, KLNPParams, DefaultParamsReadable["KLNPModel"], DefaultPa
         super().__init__()
         self._fitted = fitted
 
-    def write(self) -> "_Writer":
+    def write(self) -> _Writer:
         return _Writer(self)
 
     @classmethod
-    def read(cls) -> "_Reader":
+    def read(cls) -> _Reader:
         return _Reader(cls)
 
     @property

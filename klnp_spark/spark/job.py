@@ -1,5 +1,7 @@
 """What every stage works with: Spark, the archive, the settings and the size of a block."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -90,7 +92,7 @@ class Job:
         return int(memory / max(1, tasks))
 
     @property
-    def views(self) -> list["View"]:
+    def views(self) -> list[View]:
         """The layout of the `cells` stage."""
         from klnp_spark.spark.layout import read_views
 

@@ -122,8 +122,7 @@ def _memory_mb() -> int:
 
 
 def _cores_that_fit() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(usable or 1, _memory_mb() // 3000))
+    return max(1, min(os.process_cpu_count() or 1, _memory_mb() // 3000))
 
 
 def smuggle(error: KlnpError) -> RuntimeError:
@@ -177,7 +176,7 @@ def spark_failures() -> Iterator[None]:
 def _explain(error: Exception) -> KlnpError:
     try:
         text = str(error) + (getattr(error, "getStackTrace", str)() or "")
-    except (Py4JError, ConnectionError):
+    except Py4JError, ConnectionError:
         text = "the JVM has stopped"
     if smuggled := re.search(r'\{"klnp": \[".*\]\}', text):
         kind, message = json.loads(smuggled[0])["klnp"]

@@ -1,5 +1,7 @@
 """A batch to be labelled elsewhere. A large archive is scored on the executors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -30,7 +32,7 @@ DRIVER_BYTES = 2**31  # of local features, which the driver scores while Spark w
 def suggest(
     root: Location,
     manifest: Manifest,
-    spark: Callable[[], "SparkSession"],
+    spark: Callable[[], SparkSession],
     progress: Progress,
     concept: str,
     strategy: str,
@@ -69,9 +71,9 @@ def suggest(
     return table
 
 
-def on_executors(spark: Callable[[], "SparkSession"], progress: Progress) -> Scan:
+def on_executors(spark: Callable[[], SparkSession], progress: Progress) -> Scan:
     @cache
-    def start() -> "Blocks":
+    def start() -> Blocks:
         from klnp_spark.spark.blocks import Blocks
 
         return Blocks(spark(), progress)
@@ -86,5 +88,5 @@ def on_executors(spark: Callable[[], "SparkSession"], progress: Progress) -> Sca
     return scan
 
 
-def _apply(inbox: "Inbox", reading: Reading) -> "Output":
+def _apply(inbox: Inbox, reading: Reading) -> Output:
     yield Message(inbox.block, "found", reading(inbox.block, inbox.gather()))

@@ -26,7 +26,7 @@ class Location(Protocol):
     def uri(self) -> str:
         """The location as Spark takes it."""
 
-    def __truediv__(self, name: str) -> "Location": ...
+    def __truediv__(self, name: str) -> Location: ...
 
     def stat(self) -> Entry | None:
         """None if nothing is there."""
@@ -44,13 +44,13 @@ class Location(Protocol):
         """Remove a file or a whole folder, if it is there."""
 
     @property
-    def parent(self) -> "Location": ...
+    def parent(self) -> Location: ...
 
-    def files(self) -> list["Location"]:
+    def files(self) -> list[Location]:
         """As `user_files`."""
         return [file for file, _ in user_files(self)]
 
-    def siblings(self, suffix: str) -> list["Location"]:
+    def siblings(self, suffix: str) -> list[Location]:
         """The files beside this one whose names end with `suffix`, in any letter case."""
         names = (entry.name for entry in self.parent.entries() if not entry.folder)
         return [self.parent / n for n in names if n.lower().endswith(suffix) and n[0] != "."]
@@ -102,24 +102,24 @@ class LocalLocation(Location):
     def uri(self) -> str:
         return f"file:{self.path}"  # Hadoop paths are not percent-encoded
 
-    def __truediv__(self, name: str) -> "LocalLocation":
+    def __truediv__(self, name: str) -> LocalLocation:
         return LocalLocation(self.path / name)
 
     @property
-    def parent(self) -> "LocalLocation":
+    def parent(self) -> LocalLocation:
         return LocalLocation(self.path.parent)
 
     def stat(self) -> Entry | None:
         try:
             status = self.path.stat()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         return Entry(self.path.name, self.path.is_dir(), status.st_size, status.st_mtime)
 
     def entries(self) -> list[Entry]:
         try:
             names = sorted(os.listdir(self.path))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         return [entry for name in names if (entry := (self / name).stat())]
 
@@ -176,10 +176,10 @@ class HadoopLocation(Location):
         return self._uri
 
     @property
-    def parent(self) -> "HadoopLocation":
+    def parent(self) -> HadoopLocation:
         return HadoopLocation(self._spark, self._path.getParent().toString(), self._system)
 
-    def __truediv__(self, name: str) -> "HadoopLocation":
+    def __truediv__(self, name: str) -> HadoopLocation:
         return HadoopLocation(self._spark, f"{self.uri}/{name}", self._system)
 
     def stat(self) -> Entry | None:

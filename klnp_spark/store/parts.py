@@ -29,7 +29,7 @@ class Part:
 
         for group in range(self._file.num_row_groups):
             heads = self._file.read_row_group(group, ["block", "kind"], use_threads=False)
-            if any(map(wanted, *heads.to_pydict().values())):
+            if any(map(wanted, *heads.to_pydict().values(), strict=True)):
                 records = read_records(self._file.read_row_group(group, use_threads=False))
                 yield from (record for record in records if wanted(record.block, record.kind))
 

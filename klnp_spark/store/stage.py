@@ -1,5 +1,7 @@
 """A stage: an immutable folder of Parquet messages, named by a hash of what it was made from."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from collections.abc import Iterator
@@ -43,21 +45,21 @@ class Stage:
             if found.get(name) != self.files.get(name):
                 raise damaged(self.folder / name, "has changed" if name in found else "is missing")
 
-    def parts(self, *kinds: str, block: int | None = None) -> Iterator[list["Record"]]:
+    def parts(self, *kinds: str, block: int | None = None) -> Iterator[list[Record]]:
         """Read on the driver, a file at a time: the records of these kinds, for files with any."""
         self.check()
         for name in sorted(self.files, key=lambda name: (len(name), name)):
             if records := self._read(name, kinds, block):
                 yield records
 
-    def rows(self, kind: str, block: int | None = None) -> "Rows":
+    def rows(self, kind: str, block: int | None = None) -> Rows:
         """All rows of one kind, or {}. For kinds that are small, or for a single block."""
         from klnp_spark.store.messages import unpack
 
         records = [record for part in self.parts(kind, block=block) for record in part]
         return unpack(records) if records else {}
 
-    def _read(self, name: str, kinds: tuple[str, ...], block: int | None) -> list["Record"]:
+    def _read(self, name: str, kinds: tuple[str, ...], block: int | None) -> list[Record]:
         # Imported here, so that `klnp status` starts without pyarrow.
         from klnp_spark.store.parts import Part, reading_part
 

@@ -114,7 +114,7 @@ def writing(root: Location) -> Iterator[Writer]:
                 writer.drop_unfinished()
                 try:
                     yield writer
-                except (InputError, SettingsError):
+                except InputError, SettingsError:
                     writer.drop_own()
                     refused = True
                     raise

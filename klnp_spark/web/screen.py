@@ -1,5 +1,7 @@
 """Showing a shot at full size. Only files that the catalogue names for a shot are opened."""
 
+from __future__ import annotations
+
 import os
 import threading
 from functools import lru_cache

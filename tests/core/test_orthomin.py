@@ -13,7 +13,9 @@ def test_sums_over_two_blocks_solve_the_whole_system(memory):
     blocks, active = [Iterate.start(half) for half in np.split(source, 2)], np.ones(3, bool)
     for _ in range(150 if memory == 2 else 30):
         products = np.split(matrix @ np.vstack([block.r for block in blocks]), 2)
-        step, active = next_step(sum(map(Iterate.sums, blocks, products)), active, memory)
+        step, active = next_step(
+            sum(map(Iterate.sums, blocks, products, strict=True)), active, memory
+        )
         moved = (b.advance(step, b.r, y) for b, y in zip(blocks, products, strict=True))
         blocks = [Iterate.from_rows(block.as_rows()) for block in moved]
     solution = np.vstack([block.x for block in blocks])

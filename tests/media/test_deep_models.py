@@ -169,7 +169,8 @@ def test_a_models_own_code_is_not_run(folder):
 
 
 @needs_extra
-def test_unknown_models_and_revisions(hub):
+def test_unknown_models_and_revisions(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10**9)  # as for a mirror
     with pytest.raises(InputError, match="Did you mean 'dinov2'"):
         deep.identify("dino2")
     with pytest.raises(InputError, match="no model 'not a name'"):
