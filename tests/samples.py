@@ -12,6 +12,7 @@ import pandas as pd
 import psutil
 
 ROOT = Path(__file__).parent.parent
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # for one that lives a few seconds
 
 
 def names(count):

@@ -164,8 +164,17 @@ def test_labels_by_time_rank_the_same_scene_first(built):
     assert built.archive.evaluate(built.top / "truth.csv").map == 1
 
 
+@pytest.mark.parametrize(("name", "options"), [("r.otio", {}), ("r.edl", {"rate": 25})])
+def test_timelines_are_read_by_opentimelineio(built, tmp_path, name, options):
+    otio = pytest.importorskip("opentimelineio")
+    klnp("export", built.top / "archive", "ranking", "--out", tmp_path / name)
+    clips = list(otio.adapters.read_from_file(str(tmp_path / name), **options).find_clips())
+    assert len(clips) == len(frame(built.archive, "ranking"))
+    assert (clips[0].source_range.start_time.value, clips[0].duration().value) == (300, 30)
+    assert clips[0].media_reference.target_url.endswith("/media/news.mp4")
+
+
 def test_exports_are_read_by_other_tools(built, tmp_path):
-    import opentimelineio as otio
     import webvtt
 
     def export(name, *options):
@@ -175,11 +184,6 @@ def test_exports_are_read_by_other_tools(built, tmp_path):
     cue = webvtt.read(export("r.vtt", "--source", "news.mp4"))[-1]
     assert (cue.start, cue.end) == ("00:00:12.000", "00:00:13.200")
     assert cue.raw_text.startswith("&lt;b&gt;=1+1: rank 1,")
-    for name, options in ("r.otio", {}), ("r.edl", {"rate": 25}):
-        clips = list(otio.adapters.read_from_file(export(name), **options).find_clips())
-        assert len(clips) == len(frame(built.archive, "ranking"))
-        assert (clips[0].source_range.start_time.value, clips[0].duration().value) == (300, 30)
-        assert clips[0].media_reference.target_url.endswith("/media/news.mp4")
     stills = pd.read_csv(export("r.csv", "--source", "stills/"))["id"]
     assert sorted(stills) == ["stills/_DSC2.png", "stills/_DSC3.png"]
     export("r.html", "--top", 3)

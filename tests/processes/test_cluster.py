@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyspark
 import pytest
-from samples import ROOT, scores_of
+from samples import QUICK_JVM, ROOT, scores_of
 
 from klnp_spark import Archive
 
@@ -44,6 +44,8 @@ def submit(cluster, options, *arguments):
         *("--conf", f"spark.pyspark.driver.python={sys.executable}"),
         *("--conf", f"spark.pyspark.python={folder}/bare/bin/python"),
         *("--conf", "spark.driver.host=127.0.0.1", "--conf", "spark.ui.enabled=false"),
+        *("--conf", f"spark.executor.extraJavaOptions={QUICK_JVM}"),
+        *("--driver-java-options", QUICK_JVM),
         *("--py-files", folder / "klnp_spark.zip", *options, ROOT / "jobs" / "annotate.py"),
         *arguments,
     ]
@@ -69,6 +71,6 @@ def test_the_job_runs_from_shipped_code_and_libraries(cluster, job, tmp_path):
 
 
 def test_missing_libraries_are_named(cluster, job, tmp_path):
-    run = submit(cluster, [], tmp_path / "archive", *job.files)
+    run = submit(cluster, ["--conf", "spark.task.maxFailures=1"], tmp_path / "archive", *job.files)
     assert run.returncode == 1
     assert "Ship them with --py-files and --archives" in run.stdout + run.stderr

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
-from samples import eventually, klnp, running, scores_of
+from samples import QUICK_JVM, eventually, klnp, running, scores_of
 
 from klnp_spark import Archive
 from klnp_spark.errors import PlatformError
@@ -62,7 +62,8 @@ def kill_a_busy_executor(driver):
 
 def test_an_executor_dies_in_every_stage(job, tmp_path):
     retries = "--set", "spark.deploy.maxExecutorRetries=-1"
-    cluster = "--master", "local-cluster[2,1,1024]", *retries
+    quick = "--set", f"spark.executor.extraJavaOptions={QUICK_JVM}"
+    cluster = "--master", "local-cluster[2,1,1024]", *retries, *quick
     lines = []
     with start(tmp_path / "archive", *job.files, *job.many, *cluster) as driver:
         for line in driver.stderr:
