@@ -16,6 +16,7 @@ from klnp_spark.learn.stacking import Stack, informative
 
 _SHOT_WORK = 2.5e6  # multiplications, for all kernel experts to score one shot
 _LEAST_WORK = 4e10  # or to score all, if that is more
+_PAIRS, _LEAST_PATCH = 10**9, 2000  # shots times a patch's size, which is what scoring takes
 _HELD_VALUES = 2**25  # folded predictions of all the finalists
 _WORTH_KEEPING = 0.03  # of the mix
 _FIRMNESS, _NAME_FIRMNESS = 15.0, 40.0
@@ -67,7 +68,8 @@ def choose_experts(
         ratio = both.weights(both.pooled(np.ones(2)))
         name_weight = np.clip(ratio[1] / np.maximum(ratio[0], 1e-9), _NAME / 10, _NAME * 3)
         prior = prior + missed * name_weight.astype(np.float32)
-    return Panel([experts[at] for at in kept], weights, name_weight, shares, prior)
+    chosen = [experts[at]._replace(patch=max(_PAIRS // shots, _LEAST_PATCH)) for at in kept]
+    return Panel(chosen, weights, name_weight, shares, prior)
 
 
 def _screen(

@@ -25,6 +25,7 @@ _CONSTANT = 3.0  # the regressor behind a linear intercept, large so that the ri
 _TILE = 2**18  # kernel values at a time
 _WORK = 4e10  # operations, to fit one kernel expert
 _PATCH = 256, 4096  # the fewest and the most labelled shots that a patch is meant to have
+_SERIES = np.array([1 / (4**n * math.factorial(n)) for n in range(8, -1, -1)], np.float32)
 _OVERLAP = 0.3  # the share of labelled shots, nearest a seam, that the patch across it has too
 
 
@@ -32,6 +33,7 @@ class Expert(NamedTuple):
     placement: Placement
     linear: bool
     ridge: float
+    patch: int = _PATCH[1]  # the most labelled shots in each, if there must be several
 
     def describe(self) -> dict[str, object]:
         scalings = {metric.view: metric.name for metric in self.placement}
@@ -96,18 +98,25 @@ def predict(
 def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For float32 points. It is quickest if both are the same array."""
     values = first @ second.T
-    _exponents(values, np.vecdot(first, first), np.vecdot(second, second))
-    return np.exp(values, out=values)
+    _decay(values, np.vecdot(first, first), np.vecdot(second, second))
+    return values
 
 
 @bare_kernel
-def _exponents(products: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
-    """Turn dot products into −‖x − y‖, given the squared norms."""
+def _decay(products: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    """Turn dot products into exp(−‖x − y‖), to within 1e-6, given the squared norms.
+
+    It is the series for exp(d/4), raised to the power −4, which takes a third of NumPy's time.
+    """
     for row in range(len(first)):
         line, norm = products[row], first[row]
         for at in range(len(second)):
             # The small offset keeps float32's rounding of a zero distance out of the square root.
-            line[at] = -np.sqrt(abs(norm + second[at] - (line[at] + line[at])) + np.float32(1e-5))
+            d = np.sqrt(abs(norm + second[at] - (line[at] + line[at])) + np.float32(1e-5))
+            root = np.float32(0)
+            for power in range(len(_SERIES)):
+                root = root * d + _SERIES[power]
+            line[at] = np.float32(1) / ((root * root) * (root * root))
 
 
 def fit(expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray) -> list[Term]:
@@ -119,7 +128,7 @@ def fit(expert: Expert, points: Points, labels: np.ndarray, targets: np.ndarray)
     if not len(rows):
         return []
     placed, labels, targets = place(placement, points, rows), labels[rows], targets[rows]
-    count, terms = 1 if expert.linear else _patch_count(labels, placed.shape[1]), []
+    count, terms = 1 if expert.linear else _patch_count(labels, placed.shape[1], expert.patch), []
     if expert.linear or count > 1:
         design = np.hstack([placed, np.full((len(rows), 1), _CONSTANT, np.float32)])
         found = primal(design, labels, targets, expert.ridge if expert.linear else LINEAR_RIDGE)
@@ -147,14 +156,14 @@ def _fit_patches(
     return Patches(placed, runs, centres), np.concatenate(coefficients)
 
 
-def _patch_count(labels: np.ndarray, width: int) -> int:
+def _patch_count(labels: np.ndarray, width: int, patch: int) -> int:
     """The fewest patches that the work allows. A kernel value costs as much as 150 dimensions."""
     share = np.array([len(rows) for rows, _ in masks(labels)]) / len(labels)
     solves = min((share**3).sum(), 7 + (np.minimum(share, 1 - share) ** 3).sum())
     size = np.arange(_PATCH[0], _PATCH[1] + 1)
     work = len(labels) * size * (2 * (width + 150) + solves * size / 3)
     most = size[work <= _WORK].max(initial=_PATCH[0])
-    return 1 if len(labels) <= most else math.ceil(len(labels) * (1 + _OVERLAP) / most)
+    return 1 if len(labels) <= most else math.ceil(len(labels) * (1 + _OVERLAP) / min(most, patch))
 
 
 def _divide(placed: np.ndarray, count: int) -> tuple[np.ndarray, list[np.ndarray]]:

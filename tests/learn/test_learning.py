@@ -69,6 +69,23 @@ def test_regressions_equal_their_formulas_for_every_mask(shown, concepts):
         assert found[1][:, column] == pytest.approx(model.predict(kernel[:, known]), abs=5e-3)
 
 
+def test_the_kernel_is_the_exponential_at_any_distance():
+    points = np.r_[np.linspace(0, 40, 4001), 1e3, 1e18].astype(np.float32)[:, None]
+    expected = np.exp(-np.sqrt(np.square(points.T, dtype=float) + 1e-5))
+    assert prior.kernel(points[:1], points) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_large_archive_has_smaller_patches_but_no_need_of_them_sooner():
+    points = np.random.default_rng(0).normal(size=(5000, 4))
+    labels, expert = (points[:, :1] > 0).astype(np.int8), expert_of(points, False, 0.1)
+
+    def patches(count, patch):
+        given = {"v": points[:count]}, labels[:count], labels[:count].astype("f4")
+        return len(fit(expert._replace(patch=patch), *given)[-1].patches.runs)
+
+    assert [patches(5000, 4096), patches(5000, 2000), patches(2500, 2000)] == [2, 4, 1]
+
+
 def test_patches_rank_like_one_regression_and_stay_small_among_copies(monkeypatch):
     rng = np.random.default_rng(0)
     points = rng.uniform(-1, 1, (2500, 3))
