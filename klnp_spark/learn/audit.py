@@ -21,6 +21,7 @@ from klnp_spark.learn.pilot import FOLDS, Pilot, rarer, testable, two_sided
 from klnp_spark.learn.prior import Term, predict
 from klnp_spark.learn.sample import Draw, chances
 
+_LEAST = 30  # labelled shots; with fewer, what an audit favours is chance, and ranks worse
 _ENOUGH = 1500  # hidden shots; further folds are tried until there are so many
 _JUDGED = 4000  # of the hidden shots, about the most that are scored
 _KIN = 0.05  # the share of unlabelled shots with labelled kin, from which that counts
@@ -53,7 +54,7 @@ def plan_audit(
 
     `refit` gives the prior with some of the drawn shots hidden.
     """
-    if not testable(labelled.labels).any():
+    if len(labelled.labels) < _LEAST or not testable(labelled.labels).any():
         return None
     folds, kin = deal_like_unlabelled(pilot, drawn, {v: points[v] for v in views}, labelled)
     if kin < _KIN and drawn.among <= 2 * len(drawn.pilot):

@@ -49,7 +49,7 @@ def choose(
         coupled = couple(pilot, panel.folded)
         prior = coupled[0] if coupled else panel.folded
         walks, prior_weight, held_out = choose_walks(
-            pilot, graphs.result(), panel.shares, prior, bool(names), drawn.among
+            pilot, graphs.result(), panel.shares, prior, bool(names), drawn
         )
 
         def lend(terms: list[Term]) -> list[Term]:

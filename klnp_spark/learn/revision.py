@@ -49,7 +49,10 @@ def revise(
     offers.append(_restack(stacks[1], before, ~slow, len(audit.views)))
     gains = np.array([worth(offer) for offer in offers]) - worth(before)
     gain, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
-    if not (gain > _CLEAR + 2 * error).any():
+    # One shot's worth of AP. A few hidden shots are often ranked perfectly by every offer, which
+    # shows no error, and yet does not show that the cheapest is as good.
+    grain = 1 / np.count_nonzero((audit.truth != UNKNOWN).any(axis=1))
+    if not (gain > max(_CLEAR, grain) + 2 * error).any():
         return recipe
     weights = _by_concept(offers[np.argmax(gain)], audit.concept, recipe)
     count = (labels != UNKNOWN).sum(axis=0)

@@ -13,6 +13,7 @@ from klnp_spark.core.weights import NEAREST, Rule
 from klnp_spark.labels import UNKNOWN
 from klnp_spark.learn.pilot import Pilot, rarer, testable, two_sided
 from klnp_spark.learn.recipe import Walk
+from klnp_spark.learn.sample import Draw
 from klnp_spark.learn.stacking import Stack
 
 _SHORT, LONG = 0.6, 0.95  # α
@@ -54,17 +55,16 @@ def choose_walks(
     shares: dict[str, float],
     prior: np.ndarray,
     named: bool,
-    shots: int,
+    drawn: Draw,
 ) -> tuple[list[Walk], np.ndarray, np.ndarray]:
     """The walks, the weight of the folded `prior` beside them, and their mix's held-out scores.
 
-    A prior is weak with few labels, unless the concepts are also `named` to it. The archive has
-    that many `shots`.
+    A prior is weak with few labels, unless the concepts are also `named` to it.
     """
     labels, shares = pilot.labels, {view: share for view, share in shares.items() if share}
+    scarcity = 0 if named else (_FEW / max((labels != UNKNOWN).any(axis=1).sum(), 1)) ** 2
     if graphs:
-        far = _FAR * (1 + (0 if named else _FEW / (labels != UNKNOWN).any(axis=1).sum()) ** 2)
-        trials = _shortlist(pilot, graphs, shares, prior, far, shots)
+        trials = _shortlist(pilot, graphs, shares, prior, _FAR * (1 + scarcity), drawn.among)
         walks, scores, weights = _weigh(pilot, trials, prior)
     else:
         # No concept has labels of both kinds, so there is nothing to choose by.
@@ -77,9 +77,12 @@ def choose_walks(
     longest, one_sided = [False, *(w.slow for w in walks)], (labels != 0).all(axis=0)
     weights[0, one_sided] += weights[longest][:, one_sided].sum(axis=0)
     weights[np.ix_(longest, one_sided)] = 0
+    held_out = np.einsum("rc,rsc->sc", weights / weights.sum(axis=0), scores)
+    # A few labels lie thinner in the archive than in the pilot, which flattens the longest walks.
+    weights[longest] *= (drawn.among / len(drawn.pilot)) ** (scarcity / (1 + scarcity))
     weights /= weights.sum(axis=0)
     walks = [replace(walk, weight=weight) for walk, weight in zip(walks, weights[1:], strict=True)]
-    return walks, weights[0], np.einsum("rc,rsc->sc", weights, scores)
+    return walks, weights[0], held_out
 
 
 def allowed(walk: Walk, shots: int) -> bool:

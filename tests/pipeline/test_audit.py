@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference
 from samples import names, repeats, scores_of
+from sklearn.datasets import make_classification, make_swiss_roll
 from sklearn.metrics import average_precision_score
 
 from klnp_spark.learn import audit as planning
@@ -34,6 +35,28 @@ def test_auto_keeps_up_with_klnp_on_repeats_that_the_pilot_misses(rank):
     plain = average_precision_score(truth[12_000:], scores_of(archive)[12_000:])
     archive.annotate(method="auto")
     assert average_precision_score(truth[12_000:], scores_of(archive)[12_000:]) > plain > 0.9
+
+
+def roll():
+    points, along = make_swiss_roll(40_000, noise=0.3, random_state=0)
+    return points, np.digitize(along, np.quantile(along, [1 / 3, 2 / 3]))
+
+
+def clusters():
+    shape = {"n_informative": 10, "n_classes": 3, "class_sep": 1.5}
+    return make_classification(40_000, 20, random_state=1, **shape)
+
+
+@pytest.mark.parametrize(
+    ("make", "shown", "share"), [(roll, 20, 0.995), (roll, 40, 0.995), (clusters, 10, 1.01)]
+)
+def test_a_few_labels_in_a_large_archive_keep_the_longest_walks(rank, make, shown, share):
+    points, classes = make()
+    truth = np.eye(3, dtype=int)[classes]
+    archive = rank(points, first(truth, shown))
+    plain = average_precision_score(truth[shown:], scores_of(archive)[shown:])
+    archive.annotate(method="auto")
+    assert average_precision_score(truth[shown:], scores_of(archive)[shown:]) > share * plain > 0.9
 
 
 def test_audited_scores_follow_their_formulas_in_one_block_or_many(rank, audits):
