@@ -40,7 +40,9 @@ def _rbf(gamma: float, train: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
 
 
 def _logistic(c: float) -> Ranker:
-    return partial(_each, partial(LogisticRegression, C=c, max_iter=300, solver="newton-cholesky"))
+    return partial(
+        _each, partial(LogisticRegression, alpha=1 / c, max_iter=300, solver="newton-cholesky")
+    )
 
 
 def _svm(gamma: float, c: float) -> Ranker:
