@@ -20,6 +20,7 @@ _OUTSIDER = 0.03  # added to each ranker's default share, so that any can come i
 # The AP that a walk must add. With α = 1 it takes far longer, which tells in a large archive.
 _PRICE, _SLOW_PRICE, _LARGE = 3e-4, 5e-3, 200_000
 _CLEAR = 1e-3  # the gain in AP, beyond two standard errors, that changes a recipe
+_AMPLE = 1000  # hidden shots; with fewer, that gain must be larger in proportion
 _ALIKE = 4  # a concept with so many times fewer labels than those audited keeps the pilot's mix
 
 
@@ -49,10 +50,10 @@ def revise(
     offers.append(_restack(stacks[1], before, ~slow, len(audit.views)))
     gains = np.array([worth(offer) for offer in offers]) - worth(before)
     gain, error = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
-    # One shot's worth of AP. A few hidden shots are often ranked perfectly by every offer, which
-    # shows no error, and yet does not show that the cheapest is as good.
-    grain = 1 / np.count_nonzero((audit.truth != UNKNOWN).any(axis=1))
-    if not (gain > max(_CLEAR, grain) + 2 * error).any():
+    # A few hidden shots are often ranked perfectly by every offer, which shows no error, and yet
+    # does not show that the cheapest is as good.
+    hidden = np.count_nonzero((audit.truth != UNKNOWN).any(axis=1))
+    if not (gain > _CLEAR * max(_AMPLE / hidden, 1) + 2 * error).any():
         return recipe
     weights = _by_concept(offers[np.argmax(gain)], audit.concept, recipe)
     count = (labels != UNKNOWN).sum(axis=0)

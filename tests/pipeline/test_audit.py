@@ -103,7 +103,8 @@ def test_repeats_among_the_labelled_shots_alone_earn_the_walks_nothing(
     archive = rank(points, first(truth[story], 3200), ids, method="auto")
     ideal = average_precision_score(truth[800:], points[3200:, :3])
     assert average_precision_score(truth[800:], scores_of(archive)[3200:]) > 0.93 * ideal
-    ((_, audit, _, found, *_),) = audits
+    ((before, audit, _, found, _, after),) = audits
+    assert after is not before
     hidden = (audit.given < 0).reshape(800, 4, -1)
     assert (hidden == hidden[:, :1]).all()
     prior, *walks = (average_precisions(audit.truth, s).mean() for s in (audit.prior, *found))
