@@ -2,13 +2,16 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint bundle java python
+.PHONY: demo test test-slow lint bundle java python
 
 demo: java .venv/installed
 	@$(BIN)/klnp demo
 
 test: java .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: java .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

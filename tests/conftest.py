@@ -10,11 +10,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """Slow tests mostly wait, so they go first, while the other worker has tests that compute."""
-    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
-
-
 @pytest.fixture(scope="session")
 def spark():
     from klnp_spark.spark.session import start_spark
