@@ -9,7 +9,9 @@ from klnp_spark.core.space import Space
 from klnp_spark.core.topk import Found, Nearest
 from klnp_spark.errors import SettingsError
 
-DOT_KERNELS = ("polynomial", "sigmoid")
+# With each, the mean of γ x·x unless γ is given. Where tanh bends, d² is negative along a row's own
+# direction, and its "nearest" are then the rows of the most different length.
+DOT_KERNELS = {"polynomial": 1.0, "sigmoid": 0.1}
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,9 @@ class DotKernel:
     space: Space
 
     @staticmethod
-    def natural_gamma(space: Space) -> float:
-        """About 1 / the mean of x·x."""
+    def natural_gamma(name: str, space: Space) -> float:
         offset = 0.0 if space.standardised else float(space.mean @ space.mean)
-        return 1 / (offset + space.unit**-2)
+        return DOT_KERNELS[name] / (offset + space.unit**-2)
 
     def place(self, points: np.ndarray) -> np.ndarray:
         """Unlike a distance, a dot product depends on the origin, so only scaling moves it."""

@@ -36,7 +36,7 @@ class Rule:
     def dot_kernel(self, space: Space) -> DotKernel | None:
         if self.kind not in DOT_KERNELS:
             return None
-        gamma = self.gamma or DotKernel.natural_gamma(space)
+        gamma = self.gamma or DotKernel.natural_gamma(self.kind, space)
         return DotKernel(self.kind, gamma, self.degree, self.coef0, space)
 
     def weights(

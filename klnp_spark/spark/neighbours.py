@@ -43,7 +43,8 @@ def find_neighbours(job: Job) -> Stage:
 
 def _made_from(job: Job, nodes: Stage) -> list[Any]:
     graph, rule = job.settings.graph, rule_of(job.settings)
-    kernel = [rule.kind, rule.gamma, rule.degree, rule.coef0] if rule.kind in DOT_KERNELS else []
+    natural = DOT_KERNELS.get(rule.kind)
+    kernel = [rule.kind, rule.gamma, natural, rule.degree, rule.coef0] if natural else []
     return [
         nodes.identity,
         graph.k,

@@ -48,6 +48,13 @@ def test_a_dot_kernel_has_its_own_neighbours(rank, kernel, block_mb):
     assert (expected[~euclidean] > 0.01).any()
 
 
+def test_the_sigmoids_default_gamma_keeps_to_near_neighbours_far_from_the_origin(rank):
+    points = POINTS - POINTS.min()
+    graph = graph_of(rank(points, LABELS, graph__kernel="sigmoid", graph__k=8))
+    near = reference.gaussian_weights(points, 16, 0.1) > 0
+    assert graph[near].sum() > 0.99 * len(points)
+
+
 def test_klnp_is_kernel_pca_followed_by_lnp(rank):
     components = KernelPCA(kernel="rbf", gamma=0.1).fit_transform(POINTS)
     klnp = rank(POINTS, LABELS, **SETTINGS)
